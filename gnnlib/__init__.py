@@ -1,0 +1,1 @@
+"""An executable companion to the Gapformer and GNN Evaluation Pitfalls papers."""

@@ -1,0 +1,34 @@
+"""The errors that gnnlib raises on purpose, and how names are matched."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Something that the user gave is wrong. The command line prints the message and exits 2."""
+
+
+class MissingDataError(InputError):
+    """A dataset is not on disk and cannot be downloaded."""
+
+
+class TooLargeError(InputError):
+    """A model would not fit in memory, so it was not started."""
+
+
+class DivergedError(ArithmeticError):
+    """Training produced a loss or logits that are not finite."""
+
+
+def match_name(name: str, choices: Iterable[str], what: str) -> str:
+    """The choice that `name` means, whatever its case, underscores or hyphens."""
+
+    def plain(text: str) -> str:
+        return text.strip().lower().replace("_", "").replace("-", "")
+
+    known = {plain(choice): choice for choice in choices}
+    if plain(name) in known:
+        return known[plain(name)]
+    close = difflib.get_close_matches(plain(name), known, n=1)
+    hint = f" Did you mean {known[close[0]]!r}?" if close else ""
+    raise InputError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(known.values())}.")

@@ -1,0 +1,168 @@
+"""Every model by name, as plain data: reading records and planning grids need no torch."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+Settings = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The floats that a training step holds at its peak, per layer. `memory.py` turns them into bytes."""
+
+    node: float = 8  # per node and unit of width
+    edge: float = 0  # per edge and unit of width
+    pair: float = 0  # per pair of nodes in one graph, and head
+    wide_pair: float = 0  # per pair of nodes in one graph, and unit of width
+    ball: float = 0  # per pair of nodes within two hops, whatever the depth
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`options` go to the constructor; `training` is how the model's authors depart from `TRAINING`.
+
+    Raise `revision` with any change that moves the model's numbers: its older records then show as stale.
+    """
+
+    label: str
+    path: str
+    options: Settings
+    training: Settings = field(default_factory=dict)
+    levels: tuple[str, ...] = ("node",)
+    footprint: Footprint = Footprint()
+    revision: int = 1
+
+
+BOTH = ("node", "graph")
+PLAIN: Settings = {"hidden": 64, "layers": 2, "dropout": 0.5}
+STACK = PLAIN | {"stem": False, "norm": "none", "residual": False, "input_dropout": 0.5}
+ATTENTION = PLAIN | {"heads": 8, "attention_dropout": 0.5, "input_dropout": 0.5}
+TRANSFORMER = PLAIN | {"heads": 8, "encoding_size": 20}
+GAPFORMER = PLAIN | {
+    "layers": 1,
+    "heads": 4,
+    "beta": 1.0,
+    "scope": "global",
+    "pooling": "sagpool",
+    "tokens": 16,
+    "clusters": 1,
+    "hops": 2,
+    "rings": False,
+    "encoding": "laplacian",
+    "encoding_size": 20,
+    "layer_norm": True,
+    "post_norm": False,
+    "residual": True,
+    "feed_forward": True,
+}
+ADAMW: Settings = {"optimizer": "adamw", "lr": 1e-3}
+ROW_NORMALISED: Settings = {"normalise": True}
+
+
+def _gapformer(label: str, ball: float = 0, **options: Any) -> Entry:
+    return Entry(label, "gapformer:Gapformer", GAPFORMER | options, ADAMW, BOTH, Footprint(24, ball=ball))
+
+
+MODELS: dict[str, Entry] = {
+    "gapformer": _gapformer("Gapformer (AGP-G)"),
+    "gapformer-local": _gapformer("Gapformer (AGP-L)", 8, scope="local", pooling="mean", tokens=4),
+    "gapformer-hybrid": _gapformer(
+        "Gapformer (hybrid)", 12, scope="hybrid", pooling="mean", tokens=4, clusters=16, rings=True
+    ),
+    "gapformer-no-pooling": _gapformer("Gapformer (w/o GP)", pooling="none"),
+    "mlp": Entry("MLP", "classic:MLP", STACK | {"input_dropout": 0.0}, levels=BOTH),
+    "gcn": Entry("GCN", "classic:GCN", STACK, levels=BOTH),
+    "sage": Entry("GraphSAGE", "classic:SAGE", STACK, levels=BOTH),
+    "gat": Entry("GAT", "classic:GAT", STACK | ATTENTION, {"lr": 5e-3}, BOTH),
+    "gatv2": Entry("GATv2", "attention:GATv2", ATTENTION, {"lr": 5e-3}, footprint=Footprint(edge=3)),
+    "supergat": Entry(
+        "SuperGAT",
+        "attention:SuperGAT",
+        ATTENTION | {"edge_loss": 0.1, "edge_sample": 0.8, "negative_sample": 0.5},
+        {"lr": 5e-3},
+        footprint=Footprint(edge=2),
+    ),
+    "gatedgcn": Entry("GatedGCN", "propagation:GatedGCN", PLAIN, footprint=Footprint(20)),
+    "appnp": Entry("APPNP", "propagation:APPNP", PLAIN | {"hops": 10, "teleport": 0.1}),
+    "gcnii": Entry("GCNII", "propagation:GCNII", PLAIN | {"layers": 16, "alpha": 0.2, "theta": 0.5}),
+    "gprgnn": Entry("GPRGNN", "propagation:GPRGNN", PLAIN | {"hops": 10, "teleport": 0.1}, ROW_NORMALISED),
+    "mixhop": Entry("MixHop", "heterophily:MixHop", PLAIN | {"hops": 2}, footprint=Footprint(20)),
+    "h2gcn": Entry("H2GCN", "heterophily:H2GCN", PLAIN, ROW_NORMALISED, footprint=Footprint(16, ball=8)),
+    "fagcn": Entry("FAGCN", "heterophily:FAGCN", PLAIN | {"epsilon": 0.3}, ROW_NORMALISED),
+    "fsgnn": Entry(
+        "FSGNN", "fsgnn:FSGNN", PLAIN | {"layers": 3, "features": "all"}, ROW_NORMALISED, footprint=Footprint(16)
+    ),
+    "gt-full": Entry("GT (full)", "transformers:FullGT", TRANSFORMER, ADAMW, footprint=Footprint(24, pair=4)),
+    "san": Entry(
+        "SAN", "transformers:SAN", TRANSFORMER | {"full": False, "gamma": 0.1}, ADAMW, footprint=Footprint(80)
+    ),
+    "san-full": Entry(
+        "SAN (full)",
+        "transformers:SAN",
+        TRANSFORMER | {"full": True, "gamma": 0.1},
+        ADAMW,
+        footprint=Footprint(80, pair=4),
+    ),
+    "litegt": Entry("LiteGT", "transformers:LiteGT", TRANSFORMER, ADAMW, footprint=Footprint(24, ball=4)),
+    "graphormer": Entry(
+        "Graphormer",
+        "graphormer:Graphormer",
+        PLAIN | {"heads": 4},
+        ADAMW | {"lr": 5e-4, "schedule": "cosine", "warmup": 0.05},
+        footprint=Footprint(20, pair=5),
+    ),
+    "unimp": Entry(
+        "UniMP", "unimp:UniMP", PLAIN | {"heads": 2, "label_rate": 0.625}, ADAMW, footprint=Footprint(20)
+    ),
+    "det": Entry(
+        "DET",
+        "det:DET",
+        PLAIN | {"heads": 4, "similar": 16, "refresh": 10, "tau": 0.5, "edge_loss": 1.0},
+        ADAMW,
+        footprint=Footprint(60, edge=3),
+    ),
+    "nagphormer": Entry(
+        "NAGphormer",
+        "nagphormer:NAGphormer",
+        TRANSFORMER | {"layers": 1, "hops": 3, "attention_dropout": 0.1},
+        ADAMW | {"schedule": "linear", "warmup": 0.1},
+        footprint=Footprint(90),
+    ),
+    "ans-gt": Entry(
+        "ANS-GT",
+        "ansgt:ANSGT",
+        PLAIN | {"heads": 8, "samples": 14, "sequences": 8, "period": 0.1, "attention_dropout": 0.5},
+        ADAMW | {"schedule": "linear", "warmup": 0.1},
+        footprint=Footprint(250, pair=1),
+    ),
+    "sgformer": Entry(
+        "SGFormer",
+        "linear_attention:SGFormer",
+        PLAIN | {"layers": 1, "heads": 1, "gcn_layers": 4, "graph_weight": 0.8, "attention_dropout": 0.2},
+        footprint=Footprint(50),
+    ),
+    "nodeformer": Entry(
+        "NodeFormer",
+        "linear_attention:NodeFormer",
+        PLAIN
+        | {"dropout": 0.0, "heads": 4, "random_features": 30, "draws": 10, "tau": 0.25, "edge_loss": 1.0},
+        {"lr": 1e-3, "weight_decay": 5e-3},
+        footprint=Footprint(120, ball=8),
+    ),
+    "graphgps": Entry(
+        "GraphGPS",
+        "graphgps:GraphGPS",
+        {"hidden": 64, "layers": 5, "dropout": 0.2, "heads": 4, "attention_dropout": 0.5, "encoding_size": 16},
+        ADAMW | {"weight_decay": 1e-5, "schedule": "cosine", "warmup": 0.05},
+        ("graph",),
+        Footprint(30, edge=10, pair=8),
+    ),
+    "subgraphormer": Entry(
+        "Subgraphormer",
+        "subgraphormer:Subgraphormer",
+        {"hidden": 128, "layers": 5, "dropout": 0.2, "heads": 4},
+        {"lr": 1e-3, "weight_decay": 0.0, "batch_size": 32},
+        ("graph",),
+        Footprint(wide_pair=9),
+    ),
+}

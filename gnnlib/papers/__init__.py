@@ -1,0 +1,1 @@
+"""Each paper's recipe, grids and published numbers."""

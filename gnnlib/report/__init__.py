@@ -1,0 +1,1 @@
+"""Tables, plots and reports: numbers go in, and nothing here trains."""
