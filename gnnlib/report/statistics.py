@@ -1,0 +1,146 @@
+"""Differences paired by split, their intervals, and the rule for verdicts. `docs/claims.md` gives the reasons.
+
+Scores come in as fractions, as the records hold them. Differences go out in points, 100 times that.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from gnnlib.errors import InputError
+
+HOLDS, FAILS, CLOSE, UNTESTED = "holds", "does not hold", "too close to call", "not testable here"
+
+CONFIDENCE = 0.95
+MIN_RUNS = 3
+TIMING_NOISE = 1.25  # a ratio of two costs, each measured once, is trusted to within this factor
+LINEAR_SLOPE = 1.25  # growth counts as linear below this log-log slope
+
+# The share of a dataset that one test set holds, which is also the share that two test sets have in common.
+TEST_SHARE = 0.2
+TEST_SHARES = {
+    "amazon-ratings": 0.25,
+    "questions": 0.25,
+    "minesweeper": 0.25,
+    "tolokers": 0.25,
+    "cox2": 0.1,
+    "collab": 0.1,
+}
+
+
+def pair(first: pd.DataFrame, second: pd.DataFrame, column: str, *, on: Sequence[str] = ()) -> pd.DataFrame:
+    """`first` minus `second` in `column`, for runs that agree in dataset, seed and the columns `on`.
+
+    Each side has one row per cell and seed, as `choose` returns. Where a side holds several models or
+    variants, each meets all of the other side's, and those of `second` are `model_rival` and `variant_rival`.
+    """
+    keys = ["dataset", *on, "seed"]
+    names = [name for name in ("model", "variant") if name not in keys and name in first and name in second]
+    for side in (first, second):
+        if side.duplicated(keys + names).any():
+            raise InputError(
+                "A cell has several rows for one seed, so its runs cannot be paired. "
+                "Keep one configuration and one selection metric first, as choose() does."
+            )
+    kept = [*keys, *names, "split_checksum", column]
+    pairs = first[kept].merge(second[kept], on=keys, suffixes=("", "_rival"))
+    differing = pairs[pairs["split_checksum"] != pairs["split_checksum_rival"]]
+    if len(differing):
+        raise InputError(
+            f"The runs of seed {differing['seed'].iloc[0]} on {differing['dataset'].iloc[0]} were scored on "
+            "different splits, so they cannot be paired. Train both sides on the same data and masks."
+        )
+    pairs["difference"] = 100 * (pairs[column].astype(float) - pairs[f"{column}_rival"].astype(float))
+    return pairs.drop(columns="split_checksum_rival").dropna(subset="difference")
+
+
+def intervals(pairs: pd.DataFrame, by: Sequence[str] = ("dataset",), *, family: int = 0) -> pd.DataFrame:
+    """A row per group of `by`: `runs`, the mean `difference`, and its interval from `low` to `high`.
+
+    The intervals hold together with 95% confidence (Bonferroni), over the rows or over `family` comparisons.
+    Rows of a group that share a split are averaged first, and a group's datasets weigh equally, so `by=[]`
+    gives one row for the average of everything. `runs` is the fewest on any dataset. Datasets with under
+    three runs are left out of an average, and a group with no other has no interval.
+    """
+    groups = list(pairs.groupby(list(by), sort=False)) if by else [((), pairs)] * (len(pairs) > 0)
+    rows = [(*key, *_estimate(group)) for key, group in groups]
+    table = pd.DataFrame(rows, columns=[*by, "runs", "difference", "error", "freedom"])
+    table = table.astype({"runs": int, "difference": float, "error": float, "freedom": float})
+    comparisons = max(family, int(table["error"].notna().sum()), 1)
+    reach = table["error"] * stats.t.isf((1 - CONFIDENCE) / 2 / comparisons, table["freedom"].to_numpy())
+    table["low"], table["high"] = table["difference"] - reach, table["difference"] + reach
+    return table.drop(columns=["error", "freedom"])
+
+
+def _estimate(pairs: pd.DataFrame) -> tuple[int, float, float, float]:
+    """Runs, mean, standard error and degrees of freedom, over the datasets of `pairs`."""
+    each = np.array([_one_dataset(str(name), rows) for name, rows in pairs.groupby("dataset", sort=False)])
+    if each[:, 0].max() < MIN_RUNS:
+        return int(each[:, 0].min()), each[:, 1].mean(), np.nan, np.nan
+    runs, means, variances = each[each[:, 0] >= MIN_RUNS].T
+    # Welch and Satterthwaite: datasets are independent, but their variances differ.
+    total = variances.sum()
+    freedom = total**2 / (variances**2 / (runs - 1)).sum() if total else runs.min() - 1
+    return int(runs.min()), means.mean(), np.sqrt(total) / len(runs), freedom
+
+
+def _one_dataset(dataset: str, pairs: pd.DataFrame) -> tuple[int, float, float]:
+    """Runs, the mean difference, and the variance of that mean (Nadeau and Bengio, 2003)."""
+    resampled = pairs["split_checksum"].nunique() > 1  # on a dataset with one split, only the seed varies
+    values = pairs.groupby("split_checksum" if resampled else "seed")["difference"].mean()
+    share = TEST_SHARES.get(dataset, TEST_SHARE) if resampled else 0.0
+    return len(values), values.mean(), values.var() * (1 / len(values) + share / (1 - share))
+
+
+def cost_ratio(first: float, second: float) -> dict[str, float]:
+    """The cost `first` over the cost `second`, as a row for `verdict`."""
+    ratio = first / second
+    return {"difference": ratio, "low": ratio / TIMING_NOISE, "high": ratio * TIMING_NOISE}
+
+
+def slope(sizes: Sequence[float], costs: Sequence[float]) -> dict[str, float]:
+    """The log-log slope of cost against size, as a row for `verdict`. Three sizes give an interval."""
+    if len(set(sizes)) < MIN_RUNS:
+        return dict.fromkeys(("difference", "low", "high"), np.nan)
+    fit = stats.linregress(np.log(sizes), np.log(costs))
+    reach = fit.stderr * stats.t.isf((1 - CONFIDENCE) / 2, len(sizes) - 2)
+    return {"difference": fit.slope, "low": fit.slope - reach, "high": fit.slope + reach}
+
+
+def verdicts(table: pd.DataFrame, *, above: float = 0.0, below: float | None = None) -> pd.Series:
+    """For each row, whether its interval lies above `above` or, if that is given, below `below`."""
+    low, high = table["low"].to_numpy(float), table["high"].to_numpy(float)
+    agrees, disagrees = (low > above, high < above) if below is None else (high < below, low > below)
+    words = np.select([np.isnan(low), agrees, disagrees], [UNTESTED, HOLDS, FAILS], CLOSE)
+    return pd.Series(words, index=table.index, dtype=object)
+
+
+def verdict(
+    table: pd.DataFrame, *, above: float = 0.0, below: float | None = None, some: bool = False
+) -> str:
+    """The verdict on a claim about every row of `table` or, with `some`, about at least one."""
+    found = set(verdicts(table, above=above, below=below))
+    order = (HOLDS, CLOSE, FAILS) if some else (FAILS, CLOSE, HOLDS)
+    return next((word for word in order if word in found), UNTESTED)
+
+
+def exact(true: bool | None) -> str:
+    """The verdict on a count or a sum, which has no noise. None means that the data is not at hand."""
+    return UNTESTED if true is None else HOLDS if true else FAILS
+
+
+def describe(table: pd.DataFrame, digits: int = 1) -> pd.Series:
+    """Each row as text, such as "+1.2 [-0.3, +2.7]"."""
+
+    def signed(value: float) -> str:
+        return f"{round(value, digits) + 0.0:+.{digits}f}"  # adding zero turns -0.0 into 0.0
+
+    def text(mean: float, low: float, high: float) -> str:
+        if np.isnan(mean):
+            return "n/a"
+        return signed(mean) + ("" if np.isnan(low) else f" [{signed(low)}, {signed(high)}]")
+
+    rows = table[["difference", "low", "high"]].to_numpy(float)
+    return pd.Series([text(*row) for row in rows], index=table.index, dtype=object)
