@@ -1,4 +1,4 @@
-"""Differences paired by split, their intervals, and the rule for verdicts. `docs/claims.md` gives the reasons.
+"""Differences paired by split, their intervals, and the rule for verdicts, as `docs/claims.md` states it.
 
 Scores come in as fractions, as the records hold them. Differences go out in points, 100 times that.
 """
@@ -62,28 +62,30 @@ def intervals(pairs: pd.DataFrame, by: Sequence[str] = ("dataset",), *, family: 
     The intervals hold together with 95% confidence (Bonferroni), over the rows or over `family` comparisons.
     Rows of a group that share a split are averaged first, and a group's datasets weigh equally, so `by=[]`
     gives one row for the average of everything. `runs` is the fewest on any dataset. Datasets with under
-    three runs are left out of an average, and a group with no other has no interval.
+    three runs are left out of an average, and a group with no other has no interval. Unless the rows are by
+    dataset, `datasets` names those that count.
     """
     groups = list(pairs.groupby(list(by), sort=False)) if by else [((), pairs)] * (len(pairs) > 0)
     rows = [(*key, *_estimate(group)) for key, group in groups]
-    table = pd.DataFrame(rows, columns=[*by, "runs", "difference", "error", "freedom"])
+    table = pd.DataFrame(rows, columns=[*by, "datasets", "runs", "difference", "error", "freedom"])
     table = table.astype({"runs": int, "difference": float, "error": float, "freedom": float})
     comparisons = max(family, int(table["error"].notna().sum()), 1)
     reach = table["error"] * stats.t.isf((1 - CONFIDENCE) / 2 / comparisons, table["freedom"].to_numpy())
     table["low"], table["high"] = table["difference"] - reach, table["difference"] + reach
-    return table.drop(columns=["error", "freedom"])
+    return table.drop(columns=["error", "freedom", *["datasets"] * ("dataset" in by)])
 
 
-def _estimate(pairs: pd.DataFrame) -> tuple[int, float, float, float]:
-    """Runs, mean, standard error and degrees of freedom, over the datasets of `pairs`."""
-    each = np.array([_one_dataset(str(name), rows) for name, rows in pairs.groupby("dataset", sort=False)])
-    if each[:, 0].max() < MIN_RUNS:
-        return int(each[:, 0].min()), each[:, 1].mean(), np.nan, np.nan
-    runs, means, variances = each[each[:, 0] >= MIN_RUNS].T
+def _estimate(pairs: pd.DataFrame) -> tuple[str, int, float, float, float]:
+    """Datasets, runs, mean, standard error and degrees of freedom."""
+    each = {str(name): _one_dataset(str(name), rows) for name, rows in pairs.groupby("dataset", sort=False)}
+    enough = {name: found for name, found in each.items() if found[0] >= MIN_RUNS}
+    runs, means, variances = np.array(list((enough or each).values())).T
+    if not enough:
+        return ", ".join(each), int(runs.min()), means.mean(), np.nan, np.nan
     # Welch and Satterthwaite: datasets are independent, but their variances differ.
     total = variances.sum()
     freedom = total**2 / (variances**2 / (runs - 1)).sum() if total else runs.min() - 1
-    return int(runs.min()), means.mean(), np.sqrt(total) / len(runs), freedom
+    return ", ".join(enough), int(runs.min()), means.mean(), np.sqrt(total) / len(runs), freedom
 
 
 def _one_dataset(dataset: str, pairs: pd.DataFrame) -> tuple[int, float, float]:
