@@ -1,0 +1,103 @@
+"""What every notebook shares: checked parameters, and figures and tables saved where they belong."""
+
+import ast
+import os
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from gnnlib.errors import InputError
+from gnnlib.parameters import EXECUTION, OVERRIDES, STANDARD, checkout, parse
+from gnnlib.report import style
+from gnnlib.report.export import save_figure, write
+from gnnlib.report.tables import Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from gnnlib.runs.collect import Results
+    from gnnlib.runs.spec import Cell
+
+
+class Notebook:
+    """One run of the notebook `name`, such as "gapformer/table3_heterophilic".
+
+    Pass the notebook's `globals()`. Its parameters are checked and replaced there by their parsed values,
+    so "false" becomes False and "gcn,mlp" a list. `own` holds the defaults of the parameters that are not
+    standard. Output goes to `figures/`, or to `build/figures/` once a parameter changes what is shown.
+    """
+
+    def __init__(self, name: str, namespace: MutableMapping[str, Any], /, **own: Any) -> None:
+        defaults = STANDARD | own
+        for given in _last_declared(namespace.get("In", [])):
+            if given not in defaults:
+                known = ", ".join(key for key in defaults if key in namespace)
+                raise InputError(f"Unknown parameter {given!r}. This notebook takes: {known}.")
+        self.values = {key: parse(key, namespace.get(key, value), value) for key, value in defaults.items()}
+        namespace.update({key: value for key, value in self.values.items() if key in namespace})
+
+        root = checkout()
+        changed = any(self.values[key] != value for key, value in defaults.items() if key not in EXECUTION)
+        aside = changed or os.environ.get("GNNLIB_BUILD") == "1"
+        self.figures = root / ("build/figures" if aside else "figures")
+        self.stem = self.figures / name
+        self.store = Path(self.values["store"] or root / "results").expanduser().resolve()
+        self.train: bool = self.values["train"] and not self.values["dry_run"]
+        reads = not (self.values["train"] or self.values["dry_run"])
+        if reads and self.values["store"] and not self.store.is_dir():
+            raise InputError(f"There is no store at {self.store}. Set train to fill a new one.")
+        style.use()
+
+    def grid(self, build: "Callable[..., list[Cell]]", **options: Any) -> "list[Cell]":
+        """The cells of one of a paper's grids, for the chosen profile, datasets, models, runs and epochs."""
+        return build(self.values["profile"], **{key: self.values[key] for key in OVERRIDES} | options)
+
+    def collect(self, cells: "Sequence[Cell]") -> "Results":
+        """The records of `cells`. With `train`, the missing runs are trained first."""
+        from gnnlib.runs.collect import collect
+
+        return collect(cells, store=self.store, **{key: self.values[key] for key in EXECUTION})
+
+    def figure(self, figure: "Figure", numbers: pd.DataFrame, part: str = "", *, live: bool = False) -> None:
+        """Show `figure`, and save it as PNG and PDF beside a CSV of the `numbers` that it draws.
+
+        A `live` figure comes from training in the notebook, which drifts between processors:
+        its saved copy is replaced only with `train`.
+        """
+        import matplotlib.pyplot as plt
+        from IPython.display import Image, display
+
+        stem = self._stem(part)
+        if self.values["dry_run"] or (live and not self.train and stem.with_suffix(".png").exists()):
+            png = style.png(figure)
+        else:
+            png = save_figure(figure, numbers, stem)
+        plt.close(figure)
+        display(Image(png, width=round(110 * figure.get_figwidth())))
+
+    def table(self, table: Table | pd.DataFrame, part: str = "", *, digits: int = 2) -> None:
+        """Show `table` in full, and save it as CSV and LaTeX."""
+        table = table if isinstance(table, Table) else Table(table, digits=digits)
+        if not self.values["dry_run"]:
+            write(self._stem(part).with_suffix(".csv"), table.to_csv().encode())
+            write(self._stem(part).with_suffix(".tex"), table.to_latex().encode())
+        self.show(table)
+
+    def show(self, table: Table | pd.DataFrame, *, digits: int = 2) -> None:
+        """Show `table` with no row or column left out, so that nbval compares every number."""
+        from IPython.display import display
+
+        display(table if isinstance(table, Table) else Table(table, digits=digits))
+
+    def _stem(self, part: str) -> Path:
+        return self.stem.with_name(f"{self.stem.name}_{part}") if part else self.stem
+
+
+def _last_declared(history: Iterable[str]) -> list[str]:
+    """The names set by the latest parameters cell. papermill injects a misspelt one with only a warning."""
+    cells = [source for source in history if source.startswith("# Parameters")]
+    statements = ast.parse(cells[-1]).body if cells else []
+    targets = [target for node in statements if isinstance(node, ast.Assign) for target in node.targets]
+    return [target.id for target in targets if isinstance(target, ast.Name)]

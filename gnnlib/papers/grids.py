@@ -1,0 +1,123 @@
+"""Cells from a profile and a reader's overrides, with each departure from the paper worked out."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gnnlib.errors import match_name
+from gnnlib.models.registry import MODELS
+from gnnlib.papers.recipes import recipe_settings
+from gnnlib.parameters import PROFILES
+from gnnlib.runs.spec import Cell
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How much is trained for one cell. A paper's protocol is a plan; a profile may be a smaller one."""
+
+    runs: int
+    search: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # each combination is a candidate
+    search_runs: int | None = None  # None gives every candidate all the runs
+    epochs: int | None = None  # None keeps the recipe's
+    over_budget: bool = False
+
+
+def make_cell(
+    model: str,
+    dataset: str,
+    *,
+    recipe: str,
+    profile: str,
+    paper: Plan,
+    laptop: Plan,
+    runs: int | None = None,
+    epochs: int | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    variant: str = "",
+    metric: str = "accuracy",
+) -> Cell:
+    """The cell that `profile` trains. `runs` and `epochs` override its plan; `fixed` holds throughout."""
+    from gnnlib.data.catalog import DATASETS
+
+    plan = paper if match_name(profile, PROFILES, "profile") == "paper" else laptop
+    plan = replace(plan, runs=runs or plan.runs, epochs=epochs or plan.epochs)
+    level = DATASETS[dataset].level if dataset in DATASETS else _level_of_files(dataset)
+    entry = model if model in MODELS else _own_entry(model)
+    defaults = recipe_settings(entry, dataset, level, recipe, fixed)
+
+    def candidates(plan: Plan) -> list[dict[str, Any]]:
+        # A user's own model may lack a setting that the paper searches over.
+        search = {key: values for key, values in plan.search.items() if key in defaults}
+        length = {"epochs": plan.epochs} if plan.epochs else {}
+        choices = (dict(zip(search, values, strict=True)) for values in itertools.product(*search.values()))
+        return [
+            recipe_settings(entry, dataset, level, recipe, {**(fixed or {}), **c, **length}) for c in choices
+        ]
+
+    ours, theirs = candidates(plan), candidates(paper)
+    searched = plan.search_runs if len(ours) > 1 and (plan.search_runs or plan.runs) < plan.runs else None
+    departures = [f"{_count(plan.runs)}, not {paper.runs}"] if plan.runs != paper.runs else []
+    for key in defaults:
+        used, wanted = (sorted({settings[key] for settings in each}, key=_order) for each in (ours, theirs))
+        if used != wanted and key == "epochs":
+            departures.append(f"{used[0]} epochs, not {wanted[0]}")
+        elif used != wanted:
+            departures.append(f"{key} {_among(used)}, not {_among(wanted)}")
+    if searched and searched != paper.search_runs:
+        departures.append(f"settings chosen on the first {_count(searched)}")
+    return Cell(
+        model=model,
+        dataset=dataset,
+        configs=tuple(ours),
+        runs=plan.runs,
+        search_runs=searched,
+        metric=metric,
+        variant=variant,
+        departures=tuple(departures),
+        over_budget=plan.over_budget,
+    )
+
+
+def pick_models(given: Sequence[str] | None, default: Sequence[str]) -> list[str]:
+    """Registry names or "package.module:Class". The word "default" stands for the grid's own models."""
+    names = _expand(given, default)
+    return list(dict.fromkeys(name if ":" in name else match_name(name, MODELS, "model") for name in names))
+
+
+def pick_datasets(given: Sequence[str] | None, default: Sequence[str]) -> list[str]:
+    """Catalog names or paths. The word "default" stands for the grid's own datasets."""
+    from gnnlib.data.catalog import DATASETS
+
+    def resolve(name: str) -> str:
+        return name if "/" in name or name.endswith(".npz") else match_name(name, DATASETS, "dataset")
+
+    return list(dict.fromkeys(map(resolve, _expand(given, default))))
+
+
+def _expand(given: Sequence[str] | None, default: Sequence[str]) -> list[str]:
+    return [name for each in given or ["default"] for name in (default if each == "default" else [each])]
+
+
+def _level_of_files(path: str) -> str:
+    from gnnlib.data.load import load_dataset
+
+    return load_dataset(path).level
+
+
+def _own_entry(model: str) -> Any:
+    from gnnlib.runs.spec import model_entry
+
+    return model_entry(model)
+
+
+def _order(value: Any) -> Any:
+    return (value is None, value)
+
+
+def _count(runs: int) -> str:
+    return "1 run" if runs == 1 else f"{runs} runs"
+
+
+def _among(values: Sequence[Any]) -> str:
+    return str(values[0]) if len(values) == 1 else f"chosen from {'/'.join(map(str, values))}"

@@ -1,0 +1,91 @@
+"""How figures look: one colour-blind-safe colour and one marker for each model and each metric."""
+
+import io
+import zlib
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from gnnlib.models.registry import MODELS
+
+# Okabe and Ito's palette, with grey in place of its yellow, which is too pale on white.
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY, BLACK, GREY = PALETTE = (
+    "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#7F7F7F",
+)  # fmt: skip
+WIDTH = 7.2  # inches: a page's full text width
+
+METRIC_STYLE: dict[str, dict[str, Any]] = {
+    "accuracy": {"color": BLUE, "marker": "o", "label": "Accuracy"},
+    "balanced_accuracy": {"color": ORANGE, "marker": "s", "label": "Balanced accuracy"},
+    "macro_f1": {"color": GREEN, "marker": "^", "label": "Macro F1"},
+    "auroc": {"color": PURPLE, "marker": "D", "label": "AUROC"},
+    "auprc": {"color": RED, "marker": "v", "label": "AUPRC"},
+}
+
+# Models that often share a figure differ in colour. No two models share both colour and marker.
+_MODELS = {
+    "gapformer": (RED, "o"), "gapformer-local": (ORANGE, "s"), "gapformer-hybrid": (PURPLE, "P"),
+    "gapformer-no-pooling": (SKY, "v"), "mlp": (GREY, "X"), "gcn": (BLUE, "o"), "sage": (ORANGE, "^"),
+    "gat": (GREEN, "D"), "gatv2": (GREEN, "s"), "supergat": (GREEN, "^"), "gatedgcn": (BLUE, "s"),
+    "appnp": (BLUE, "^"), "gcnii": (BLUE, "D"), "gprgnn": (GREY, "o"), "mixhop": (GREY, "s"),
+    "h2gcn": (GREY, "^"), "fagcn": (GREY, "D"), "fsgnn": (PURPLE, "s"), "gt-full": (BLACK, "^"),
+    "san": (PURPLE, "o"), "san-full": (PURPLE, "D"), "litegt": (SKY, "o"), "graphormer": (BLACK, "s"),
+    "unimp": (SKY, "s"), "det": (SKY, "D"), "nagphormer": (PURPLE, "^"), "ans-gt": (BLACK, "o"),
+    "sgformer": (SKY, "P"), "nodeformer": (RED, "v"), "graphgps": (RED, "P"), "subgraphormer": (BLACK, "X"),
+}  # fmt: skip
+
+
+def model_label(model: str) -> str:
+    """A model's name in print. A user's own model goes by the name of its class."""
+    return MODELS[model].label if model in MODELS else model.rpartition(":")[2]
+
+
+def model_style(model: str) -> dict[str, Any]:
+    """`color`, `marker` and `label`, as keywords for a plot. A user's own model is a star."""
+    colour, marker = _MODELS.get(model, (PALETTE[zlib.crc32(model.encode()) % len(PALETTE)], "*"))
+    return {"color": colour, "marker": marker, "label": model_label(model)}
+
+
+def use() -> None:
+    """Apply the style, whatever a `matplotlibrc` on this machine says."""
+    matplotlib.rcdefaults()
+    settings: dict[Any, Any] = {
+        "figure.figsize": (WIDTH, 3.2),
+        "figure.constrained_layout.use": True,
+        "figure.titlesize": 10,
+        "figure.labelsize": 9,
+        "font.size": 9,
+        "axes.titlesize": 9.5,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.axisbelow": True,
+        "axes.prop_cycle": matplotlib.rcsetup.cycler(color=PALETTE),
+        "grid.color": "0.9",
+        "xtick.labelsize": 8,
+        "ytick.labelsize": 8,
+        "legend.fontsize": 8,
+        "legend.frameon": False,
+        "lines.linewidth": 1.3,
+        "lines.markersize": 4.5,
+        "errorbar.capsize": 2,
+        "savefig.dpi": 180,
+        "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    }
+    matplotlib.rcParams.update(settings)
+
+
+def png(figure: Figure, **metadata: str) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", metadata={"Software": None} | metadata)
+    return buffer.getvalue()
+
+
+def say_empty(ax: Axes, why: str) -> Axes:
+    """Fill a panel that has nothing to draw with the reason."""
+    ax.text(0.5, 0.5, why, ha="center", va="center", color=GREY, transform=ax.transAxes, wrap=True)
+    ax.set(xticks=[], yticks=[])
+    ax.minorticks_off()
+    ax.spines[:].set_color("0.85")
+    return ax

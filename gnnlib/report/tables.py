@@ -1,0 +1,165 @@
+"""Tables that show every number, mark every departure, and say why a cell is empty."""
+
+import html
+import math
+import string
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from gnnlib.report.style import model_label
+
+CELL = ["model", "dataset", "variant"]
+
+_LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}",
+    "<": "$<$", ">": "$>$", "[": "{[}", "]": "{]}", "*": "{*}", "–": "--", "—": "---", "…": r"\dots{}",
+    "±": r"$\pm$", "×": r"$\times$", "−": "$-$", "≥": r"$\geq$", "≤": r"$\leq$", "≈": r"$\approx$",
+    "→": r"$\to$", "†": r"\dag{}", "²": "$^2$", "′": "$'$", "·": r"$\cdot$", "α": r"$\alpha$",
+    "β": r"$\beta$", "τ": r"$\tau$", "ρ": r"$\rho$", "Δ": r"$\Delta$",
+}  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A DataFrame and its footnotes, shown whole. pandas would elide rows, which nbval then cannot check."""
+
+    frame: pd.DataFrame
+    notes: Sequence[str] = ()
+    digits: int = 2
+
+    def _rows(self) -> list[list[str]]:
+        """The heading, then each row, as text."""
+        flat = flatten(self.frame)
+        body = flat.itertuples(index=False, name=None)
+        return [list(flat.columns), *([_text(value, self.digits) for value in row] for row in body)]
+
+    def __repr__(self) -> str:
+        rows = self._rows()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return "\n".join([*lines, *self.notes])
+
+    def _repr_html_(self) -> str:
+        def line(row: list[str], tag: str) -> str:
+            return "<tr>" + "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in row) + "</tr>"
+
+        head, *body = self._rows()
+        notes = "<br>\n".join(map(html.escape, self.notes))
+        lines = ["<table>", "<thead>" + line(head, "th") + "</thead><tbody>"]
+        lines += [line(row, "td") for row in body]
+        return "\n".join([*lines, "</tbody></table>" + (f"<p><small>{notes}</small></p>" if notes else "")])
+
+    def to_csv(self) -> str:
+        head, *body = self._rows()
+        return pd.DataFrame(body, columns=head).to_csv(index=False, lineterminator="\n")
+
+    def to_latex(self) -> str:
+        """A `tabular` for the booktabs package, followed by the footnotes."""
+        rows = self._rows()
+        head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in rows)
+        columns = "l" + "r" * (len(rows[0]) - 1)
+        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
+        notes = [rf"\par{{\footnotesize {_latex(note)}}}" for note in self.notes]
+        return "\n".join([*lines, r"\end{tabular}", *notes, ""])
+
+
+def flatten(frame: pd.DataFrame) -> pd.DataFrame:
+    """A copy with one row of headings, and with the index as columns unless it only counts rows."""
+    counts_rows = frame.index.names == [None] and pd.api.types.is_integer_dtype(frame.index)
+    flat = frame.copy()
+    flat.columns = [
+        " ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name) for name in flat.columns
+    ]
+    if counts_rows or (frame.index.names == [None] and len(frame) == 0):
+        return flat.reset_index(drop=True)
+    return flat.reset_index(names=[str(name or "") for name in frame.index.names], allow_duplicates=True)
+
+
+def _text(value: Any, digits: int) -> str:
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return "–"
+    if pd.api.types.is_float(value):
+        return f"{round(float(value), 10):z.{digits}f}"  # the first rounding removes the processor's noise
+    return ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _latex(text: str) -> str:
+    return "".join(_LATEX.get(char, char) for char in text)
+
+
+def mean_sd(mean: float, sd: float, digits: int = 2) -> str:
+    """Such as 80.27 ± 4.01, or the mean alone where one run gives no deviation."""
+    return _text(mean, digits) + ("" if math.isnan(sd) else f" ± {_text(sd, digits)}")
+
+
+def summarise(cells: pd.DataFrame, chosen: pd.DataFrame, value: str = "test_accuracy") -> pd.DataFrame:
+    """`Results.cells` with the `mean`, sample `sd` (in per cent) and count `n` of `value` in `chosen`."""
+    scores = (
+        {key: 100 * runs[value].astype(float) for key, runs in chosen.groupby(CELL)} if len(chosen) else {}
+    )
+    none = pd.Series(dtype=float)
+    found = [scores.get(key, none) for key in cells[CELL].itertuples(index=False, name=None)]
+    return cells.assign(
+        mean=pd.Series([each.mean() for each in found], cells.index, float),
+        sd=pd.Series([each.std() for each in found], cells.index, float),
+        n=pd.Series([each.count() for each in found], cells.index, int),
+    )
+
+
+def why_empty(state: str) -> str:
+    """A cell's state in words. A finished cell is empty only where its metric is undefined."""
+    return "n/a" if state == "done" else state.replace("-", " ")
+
+
+def departures(summary: pd.DataFrame) -> list[str]:
+    """Each way in which the filled cells of `summary` depart from their paper, once."""
+    return list(
+        dict.fromkeys(text for row in summary[summary["n"] > 0].itertuples() for text in _departures(row))
+    )
+
+
+def _departures(row: Any) -> list[str]:
+    given = row.departures.split("; ") if isinstance(row.departures, str) else row.departures
+    return [*filter(None, given), *(["some runs are still missing"] if row.n < row.wanted else [])]
+
+
+def score_table(
+    summary: pd.DataFrame,
+    index: str | list[str] = "model",
+    columns: str = "dataset",
+    *,
+    labels: Mapping[str, str] | None = None,
+    digits: int = 2,
+) -> Table:
+    """The rows of `summarise` as a grid of "mean ± s.d. (runs) marks", in the order in which they come.
+
+    `labels` gives the printed names of datasets or variants. Models always get theirs.
+    """
+    keys = [index] if isinstance(index, str) else index
+    letters = [*string.ascii_lowercase, *(a + b for a in "abc" for b in string.ascii_lowercase)]
+    marks = dict(zip(departures(summary), letters, strict=False))
+
+    def label(row: Any, key: str) -> str:
+        value = str(getattr(row, key))
+        name: Callable[[str], str] = model_label if key == "model" else str
+        return (labels or {}).get(value, name(value))
+
+    grid: dict[tuple[str, ...], dict[str, str]] = {}
+    reasons: dict[str, None] = {}
+    for row in summary.itertuples():
+        place = tuple(label(row, key) for key in keys)
+        if row.n:
+            mark = ",".join(sorted(marks[text] for text in _departures(row)))
+            text = f"{mean_sd(row.mean, row.sd, digits)} ({row.n}) {mark}".strip()
+        else:
+            text = why_empty(row.state)
+            if row.state in ("over-budget", "out-of-memory", "failed") and row.reason:
+                reasons[f"{', '.join(place)}, {label(row, columns)}: {row.reason}"] = None
+        grid.setdefault(place, {})[label(row, columns)] = text
+    headings = [key.replace("_", " ").capitalize() for key in keys]
+    frame = pd.DataFrame([dict(zip(headings, place, strict=True)) | row for place, row in grid.items()])
+    notes = ["Mean ± standard deviation (number of runs), in per cent."]
+    return Table(frame, [*notes, *(f"{mark}: {text}." for text, mark in marks.items()), *reasons])
