@@ -1,0 +1,1 @@
+"""Datasets: the catalog, downloads, readers, splits and the cache."""

@@ -1,0 +1,251 @@
+"""A loaded dataset: one graph with labelled nodes, or many labelled graphs packed as one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from gnnlib.data.cache import Arrays, cached
+from gnnlib.data.catalog import STRATIFIED
+from gnnlib.data.checks import check_packing, clean_features, clean_labels, plain
+from gnnlib.data.checksums import checksum, matrix_checksum
+from gnnlib.data.splits import draw_roles, mask_roles
+from gnnlib.errors import InputError, match_name
+from gnnlib.graph import Graph
+from gnnlib.sparse import Features, Sparse, as_features
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+ENCODINGS_REVISION = 1  # raise it when an encoding's values change
+MAX_DEGREE = 255  # of the one-hot degrees that stand in for absent features
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    index: int  # which fixed split, or the seed that drew it
+    train: Tensor
+    val: Tensor
+    test: Tensor
+    checksum: str
+
+
+@dataclass(eq=False, repr=False)
+class Dataset:
+    """What `load_dataset` returns. `x`, `edge_index`, `y` and the masks read like those of a PyG `Data`."""
+
+    name: str
+    level: str  # "node" or "graph"
+    features: Features
+    y: Tensor  # -1 where the class is unknown
+    classes: list[str]
+    splits: np.ndarray | str  # fixed roles `[splits, n]`, or the rule that draws them from a seed
+    checksum: str
+    loaded: Graph  # the edges in their given direction
+    self_loops: np.ndarray  # the nodes that had one; `loaded` leaves self-loops and repeats out
+    repeated_edges: int
+    ids: list[str] | None = None
+    metric: str = "accuracy"
+    _encodings: dict[tuple[str, int], Tensor] = field(default_factory=dict, init=False)
+
+    def __repr__(self) -> str:
+        graphs = f"{len(self.y):,} graphs, " if self.level == "graph" else ""
+        return (
+            f"<{self.name}: {graphs}{self.num_nodes:,} nodes, {self.graph().adjacency.nnz // 2:,} edges, "
+            f"{self.num_features:,} features, {self.num_classes} classes>"
+        )
+
+    @property
+    def fixed_splits(self) -> int:
+        return 0 if isinstance(self.splits, str) else len(self.splits)
+
+    def split(self, seed: int) -> Split:
+        """Fixed split number `seed` modulo their count, or else the split that `seed` draws."""
+        if isinstance(self.splits, str):
+            index, roles = seed, draw_roles(self.splits, self.y.numpy(), seed)
+        else:
+            index = seed % len(self.splits)
+            roles = self.splits[index]
+        train, val, test = (torch.from_numpy(np.flatnonzero(roles == role)) for role in (1, 2, 3))
+        return Split(index, train, val, test, checksum(roles))
+
+    def graph(self, symmetrise: bool = True) -> Graph:
+        return self._undirected if symmetrise else self.loaded
+
+    @cached_property
+    def _undirected(self) -> Graph:
+        given = self.loaded
+        if given.symmetric:
+            return given
+        return Graph.from_edges(given.edge_index, given.n, ptr=given.ptr, edge_attr=given.edge_attr)
+
+    @cached_property
+    def _edges_checksum(self) -> str:
+        return matrix_checksum(self.graph().adjacency)
+
+    def encoding(self, kind: str, size: int) -> Tensor:
+        """`[nodes, size]` positional encodings, kept under the data root in a file named after the edges."""
+        kind = match_name(kind, ("laplacian", "eigenvalues", "random-walk"), "encoding")
+        family = "laplacian" if kind == "eigenvalues" else kind
+
+        def compute() -> Arrays:
+            from gnnlib.encodings import laplacian, random_walk
+
+            if family == "random-walk":
+                return {family: random_walk(self.graph().adjacency, size)}
+            return dict(
+                zip(("laplacian", "eigenvalues"), laplacian(self.graph().adjacency, size), strict=True)
+            )
+
+        if (kind, size) not in self._encodings:
+            name = f"encodings/{self._edges_checksum}-{family}-{size}"
+            arrays = cached(name, f"{name} {ENCODINGS_REVISION}", compute)
+            self._encodings |= {(key, size): torch.from_numpy(value) for key, value in arrays.items()}
+        return self._encodings[kind, size]
+
+    def size(self) -> dict[str, int]:
+        """The counts from which a run's memory is estimated."""
+        graph = self.graph()
+        degree, nodes = np.diff(graph.adjacency.indptr).astype(np.int64), np.diff(graph.ptr)
+        sparse = isinstance(self.features, Sparse)
+        return {
+            "nodes": graph.n,
+            "edges": int(graph.adjacency.nnz),
+            "features": self.num_features,
+            "stored_features": len(self.features.values) if sparse else graph.n * self.num_features,
+            "two_hop_pairs": int(np.minimum(1 + graph.adjacency @ degree, nodes.repeat(nodes)).sum()),
+            "graphs": graph.n_graphs,
+            "pairs": int(np.square(nodes, dtype=np.int64).sum()) if self.level == "graph" else 0,
+        }
+
+    @property
+    def num_nodes(self) -> int:
+        return self.loaded.n
+
+    @property
+    def num_features(self) -> int:
+        return int(self.features.shape[1])
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.classes)
+
+    @cached_property
+    def x(self) -> Tensor:
+        """The features, dense."""
+        return self.features.to_dense() if isinstance(self.features, Sparse) else self.features
+
+    @property
+    def edge_index(self) -> Tensor:
+        """Each edge in both directions."""
+        return self.graph().edge_index
+
+    @cached_property
+    def train_mask(self) -> Tensor:
+        """Of split 0, as are `val_mask` and `test_mask`."""
+        return self._mask(self.split(0).train)
+
+    @cached_property
+    def val_mask(self) -> Tensor:
+        return self._mask(self.split(0).val)
+
+    @cached_property
+    def test_mask(self) -> Tensor:
+        return self._mask(self.split(0).test)
+
+    def _mask(self, items: Tensor) -> Tensor:
+        return torch.zeros(len(self.y), dtype=torch.bool).index_fill_(0, items, True)
+
+    def to_pyg(self, seed: int = 0) -> Data:
+        """A PyG `Data` with the masks of `split(seed)`. Packed graphs also get `batch` and `edge_attr`."""
+        from torch_geometric.data import Data
+
+        split, graph = self.split(seed), self.graph()
+        masks = {f"{part}_mask": self._mask(getattr(split, part)) for part in ("train", "val", "test")}
+        packing = {"batch": graph.batch, "edge_attr": graph.edge_attr} if self.level == "graph" else {}
+        return Data(x=self.x, edge_index=self.edge_index, y=self.y, **masks, **packing)
+
+
+def from_arrays(
+    name: str,
+    x: Any,
+    edge_index: Any,
+    y: Any,
+    *,
+    masks: Sequence[Any] | None = None,
+    classes: Sequence[str] | None = None,
+    ids: Sequence[str] | None = None,
+    rule: str | None = None,
+    ptr: np.ndarray | None = None,
+    edge_attr: Any = None,
+) -> Dataset:
+    """Check the arrays and make a dataset of them.
+
+    `x` is dense, sparse, or None for one-hot degrees. `masks` are (train, validation, test); without them,
+    `rule` draws a split from each seed, by default a stratified one. With `ptr`, graph g owns the nodes
+    `ptr[g]:ptr[g + 1]`, and labels and masks are those of graphs.
+    """
+    level = "node" if ptr is None else "graph"
+    labels, names = clean_labels(y, classes)
+    x = None if x is None else clean_features(x)
+    n = x.shape[0] if x is not None else len(labels) if ptr is None else int(ptr[-1])
+    if len(labels) != (count := n if ptr is None else len(ptr) - 1):
+        raise InputError(
+            f"There are {count:,} {level}s but {len(labels):,} labels. Give -1 for an unknown one."
+        )
+    if ids is not None and len(ids) != count:
+        raise InputError(f"There are {count:,} {level}s but {len(ids):,} ids.")
+
+    edges = plain(edge_index)
+    edge_attr = None if edge_attr is None else clean_features(edge_attr, "edge")
+    if edge_attr is not None and edge_attr.shape[0] != edges.shape[-1]:
+        raise InputError(
+            f"There are {edges.shape[-1]:,} edges but {edge_attr.shape[0]:,} rows of edge features."
+        )
+    bonds = (
+        None
+        if edge_attr is None
+        else torch.tensor(edge_attr.toarray() if sp.issparse(edge_attr) else edge_attr)
+    )
+    graph = Graph.from_edges(edges, n, symmetrise=False, ptr=ptr, edge_attr=bonds)
+    graph.symmetric = (graph.adjacency != graph.adjacency.T).nnz == 0
+    if ptr is not None:
+        check_packing(graph.adjacency, ptr)
+    loops = np.unique(edges[0, edges[0] == edges[1]]).astype(np.int64)
+
+    if x is None:
+        both_ways = graph.adjacency if graph.symmetric else graph.adjacency + graph.adjacency.T
+        degree = np.diff(both_ways.indptr).clip(max=MAX_DEGREE)
+        x = one_hot(degree[:, None], [degree.max() + 1])
+    features = as_features(x)
+    splits = (rule or STRATIFIED[level]) if masks is None else mask_roles([plain(m) for m in masks], labels)
+    total = checksum(
+        matrix_checksum(features.scipy() if isinstance(features, Sparse) else x),
+        matrix_checksum(graph.adjacency),
+        None if graph.edge_attr is None else matrix_checksum(graph.edge_attr.numpy()),
+        ptr,
+        labels,
+        len(names),
+        splits,
+    )
+    repeats = int(edges.shape[1] - graph.adjacency.nnz - len(loops))
+    dataset = Dataset(
+        name, level, features, torch.from_numpy(labels), names, splits, total, graph, loops, repeats
+    )
+    dataset.ids = None if ids is None else list(map(str, ids))
+    dataset.split(0)  # too few labels are refused now, not when a run starts
+    return dataset
+
+
+def one_hot(codes: np.ndarray, widths: Sequence[int] | np.ndarray) -> sp.csr_array:
+    """Each column of `codes` one-hot, side by side. Times a weight, this is a sum of embeddings."""
+    columns = (codes + np.cumsum(widths) - widths).astype(np.int32).ravel()
+    indptr = np.arange(len(codes) + 1, dtype=np.int32) * codes.shape[1]
+    return sp.csr_array((np.ones(len(columns), np.float32), columns, indptr), (len(codes), int(sum(widths))))

@@ -1,0 +1,173 @@
+"""From a name, a path or a PyG object to a `Dataset`."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+from gnnlib.data.cache import Arrays, cached, fingerprint
+from gnnlib.data.catalog import DATASETS
+from gnnlib.data.checksums import checksum
+from gnnlib.data.dataset import Dataset
+from gnnlib.data.download import fetch
+from gnnlib.data.sources import SOURCES
+from gnnlib.errors import InputError, match_name
+from gnnlib.graph import Graph
+from gnnlib.sparse import Sparse
+
+CACHE_REVISION = 1  # raise it when a reader or the cached form changes
+
+
+def load_dataset(source: Any) -> Dataset:
+    """Load a dataset by name, by path, or from a PyG `Data`.
+
+    A named dataset is downloaded on first use. A path is an .npz file in the heterophilous-graphs layout,
+    a TU folder or an OGB folder. A name wins over a folder of the same name: write ./name for the folder.
+    """
+    if isinstance(source, Dataset):
+        return source
+    if isinstance(source, os.PathLike):
+        return _load_path(Path(source))
+    if not isinstance(source, str):
+        from gnnlib.data.pyg import from_pyg
+
+        return from_pyg(source)
+    if (name := _catalog_name(source)) is not None:
+        return _load_named(name)
+    if (source and os.path.exists(source)) or "/" in source or os.sep in source or Path(source).suffix:
+        return _load_path(Path(source))
+    return _load_named(match_name(source, DATASETS, "dataset"))  # raises, with the choices
+
+
+def _catalog_name(text: str) -> str | None:
+    try:
+        return match_name(text, DATASETS, "dataset")
+    except InputError:
+        return None
+
+
+def _load_named(name: str) -> Dataset:
+    info, source = DATASETS[name], SOURCES[name]
+    folder = fetch(name, source)
+    stamp = f"{info.checksum} {fingerprint(folder / file for file in source.files)}"
+    path = folder / next(iter(source.files)) if source.layout == "heterophilous" else folder
+    dataset = _through_cache(name, stamp, lambda: _read(name, source.layout, path))
+    if info.checksum not in (None, dataset.checksum):
+        raise InputError(
+            f"The data in {folder} are not the {name} that gnnlib's records were made with: their checksum is "
+            f"{dataset.checksum}, not {info.checksum}. Delete that folder to download it afresh. To train on "
+            "altered data, give them as a path or a PyG Data."
+        )
+    dataset.metric = info.metric
+    return dataset
+
+
+def _load_path(path: Path) -> Dataset:
+    path = path.expanduser().resolve()
+    if not path.exists():
+        raise InputError(f"There is no file or folder {path}.")
+    if path.is_file():
+        dataset = _read(path.stem, "heterophilous", path)
+    else:
+        name, layout, folder, files = _recognise(path)
+        key = f"path-{checksum(str(folder))}"
+        dataset = _through_cache(key, fingerprint(files), lambda: _read(name, layout, folder))
+    # The content decides what may bear a name from the catalog.
+    if known := [name for name, info in DATASETS.items() if info.checksum == dataset.checksum]:
+        dataset.name = known[0]
+    elif _catalog_name(dataset.name):
+        dataset.name += f"-{dataset.checksum[:8]}"
+    return dataset
+
+
+def _recognise(path: Path) -> tuple[str, str, Path, list[Path]]:
+    """The name, layout, folder and files of the dataset at `path`, which may be its raw/ folder."""
+    top = path.parent if path.name == "raw" else path
+    if any(top.glob("raw/*.csv.gz")):
+        return top.name, "ogb", top, [*top.glob("raw/*.csv.gz"), *top.glob("split/*/*.csv.gz")]
+    for folder in (path, path / "raw"):
+        names = sorted(file.name.removesuffix("_A.txt") for file in folder.glob("*_A.txt"))
+        if len(names) > 1:
+            raise InputError(f"{folder} holds several TU datasets ({', '.join(names)}). Give each a folder.")
+        if names:
+            return names[0], "tu", folder, list(folder.glob("*.txt"))
+    raise InputError(
+        f"{path} is neither a TU folder (with NAME_A.txt) nor an OGB folder (with raw/edge.csv.gz). "
+        "For an .npz file, give the file's own path."
+    )
+
+
+def _read(name: str, layout: str, path: Path) -> Dataset:
+    """Readers are imported on demand: pandas, PyG and scikit-learn each take longer than a cached load."""
+    reader: Callable[[str, Path], Dataset]
+    if layout == "demo":
+        from gnnlib.data.demo import make_demo
+
+        return make_demo()
+    if layout in ("heterophilous", "tu", "ogb"):
+        from gnnlib.data import folders
+
+        reader = {
+            "heterophilous": folders.read_heterophilous,
+            "tu": folders.read_tu,
+            "ogb": folders.read_ogb,
+        }[layout]
+    else:
+        from gnnlib.data.pyg import read_stock as reader
+    try:
+        return reader(name, path)
+    except (MemoryError, ImportError):
+        raise
+    except Exception as error:  # other libraries' parsers raise almost anything on a damaged file
+        cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        raise InputError(f"Cannot read {path}. {cause}") from error
+
+
+def _through_cache(key: str, stamp: str, read: Callable[[], Dataset]) -> Dataset:
+    return _unpack(cached(f"cache/{key}", f"{CACHE_REVISION} {stamp}", lambda: _pack(read())))
+
+
+def _pack(dataset: Dataset) -> Arrays:
+    graph, x = dataset.loaded, dataset.features
+    fields = ("name", "level", "classes", "splits", "checksum", "self_loops", "repeated_edges", "metric")
+    arrays = {key: np.asarray(getattr(dataset, key)) for key in fields}
+    arrays |= {"y": dataset.y.numpy(), "ptr": graph.ptr, "symmetric": np.asarray(graph.symmetric)}
+    arrays |= {"indptr": graph.adjacency.indptr, "indices": graph.adjacency.indices}
+    if graph.edge_attr is not None:
+        arrays["edge_attr"] = _narrow(graph.edge_attr)
+    if isinstance(x, Sparse):
+        pattern = {"x_indptr": x.pattern.indptr.numpy(), "x_indices": x.pattern.indices.numpy()}
+        return arrays | pattern | {"x": _narrow(x.values), "x_shape": np.array(x.shape)}
+    return arrays | {"x": _narrow(x)}
+
+
+def _narrow(values: torch.Tensor) -> np.ndarray:
+    """Zeros and ones take a byte each."""
+    flags = values.bool()
+    return (flags if (flags == values).all() else values).numpy()
+
+
+def _unpack(arrays: Arrays) -> Dataset:
+    def floats(key: str) -> torch.Tensor:
+        return torch.from_numpy(arrays[key].astype(np.float32, copy=False))
+
+    n, indices = len(arrays["indptr"]) - 1, arrays["indices"]
+    adjacency = sp.csr_array((np.ones(len(indices), dtype=bool), indices, arrays["indptr"]), shape=(n, n))
+    edge_attr = floats("edge_attr") if "edge_attr" in arrays else None
+    features: Any = floats("x")
+    if "x_shape" in arrays:
+        parts = (features.numpy(), arrays["x_indices"], arrays["x_indptr"])
+        features = Sparse.from_scipy(sp.csr_array(parts, shape=arrays["x_shape"].tolist()))
+    fields = ("name", "level", "classes", "checksum", "repeated_edges", "metric")
+    return Dataset(
+        features=features,
+        y=torch.from_numpy(arrays["y"]),
+        splits=arrays["splits"] if arrays["splits"].ndim else str(arrays["splits"]),
+        loaded=Graph(adjacency, symmetric=bool(arrays["symmetric"]), ptr=arrays["ptr"], edge_attr=edge_attr),
+        self_loops=arrays["self_loops"],
+        **{key: arrays[key].tolist() for key in fields},
+    )

@@ -1,0 +1,63 @@
+"""Datasets that come through PyTorch Geometric: its loaders, and a user's own `Data`."""
+
+import contextlib
+import io
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch_geometric import datasets
+from torch_geometric.data import Batch, Data
+from torch_geometric.data import Dataset as PygDataset
+from torch_geometric.io import read_npz
+
+from gnnlib.data.catalog import RANDOM
+from gnnlib.data.checks import plain
+from gnnlib.data.dataset import Dataset, from_arrays
+from gnnlib.data.folders import ATOM_WIDTHS, BOND_WIDTHS, embeddable
+from gnnlib.data.sources import SOURCES
+from gnnlib.errors import InputError
+
+
+def read_stock(name: str, folder: Path) -> Dataset:
+    """Read a catalog dataset's raw files, which are all in `folder`, with PyG's loader for them."""
+    source = SOURCES[name]
+    if source.layout == "npz":
+        data = read_npz(str(folder / next(iter(source.files))))
+        return from_arrays(name, data.x, data.edge_index, data.y, rule=RANDOM)
+    # PyG writes a pickle beside the raw files and trusts it ever after, so it works on a copy.
+    with tempfile.TemporaryDirectory() as root, contextlib.redirect_stderr(io.StringIO()):
+        inner = Path(source.folder).parts[1:]
+        Path(root, *inner).mkdir(parents=True)
+        for file in source.files:
+            shutil.copyfile(folder / file, Path(root, *inner, file))
+        if source.layout == "planetoid":
+            data = datasets.Planetoid(root, inner[0], split="geom-gcn")[0]
+        else:
+            data = (datasets.Actor(root) if source.layout == "actor" else datasets.WebKB(root, inner[0]))[0]
+    return from_pyg(data, name)
+
+
+def from_pyg(data: Any, name: str = "graph") -> Dataset:
+    """From a `Data` with labelled nodes, or from a `Batch`, list or PyG dataset of labelled graphs."""
+    if isinstance(data, list | tuple | PygDataset) and len(data) and all(isinstance(g, Data) for g in data):
+        data = data[0] if len(data) == 1 else Batch.from_data_list(list(data))
+    if not isinstance(data, Data):
+        raise InputError(
+            f"A dataset must be a name, a path, a PyG Data or a list of them, not {type(data).__name__}."
+        )
+    for key in ("edge_index", "y"):
+        if key not in data:
+            raise InputError(f"The Data has no {key}. Set data.{key}.")
+    masks = [getattr(data, f"{part}_mask", None) for part in ("train", "val", "test")]
+    given = masks if any(mask is not None for mask in masks) else None
+    batch = plain(data.batch)
+    if batch is None or len(batch) == len(data.y):
+        return from_arrays(name, data.x, data.edge_index, data.y, masks=given)
+    if (np.diff(batch) < 0).any():
+        raise InputError("The nodes of each graph must be together and in order: sort them by data.batch.")
+    x, edge_attr = embeddable(plain(data.x), ATOM_WIDTHS), embeddable(plain(data.edge_attr), BOND_WIDTHS)
+    ptr = np.r_[0, np.bincount(batch).cumsum()]
+    return from_arrays(name, x, data.edge_index, data.y, masks=given, ptr=ptr, edge_attr=edge_attr)
