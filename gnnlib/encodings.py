@@ -192,8 +192,8 @@ def _smallest(walk: sp.csr_array, k: int, amplify: Operator) -> tuple[np.ndarray
     while (following := keep(lanczos(1)[0])) < (cut := np.sort(values[:-1])[k]) - SAME_EIGENVALUE:
         pass
     if following <= cut + SAME_EIGENVALUE:
-        # The last eigenspace goes on past the cut, perhaps for thousands of dimensions. Only the probes' parts
-        # in it matter, and conjugate gradients find those as their parts in a null space.
+        # The last eigenspace goes on past the cut, perhaps for thousands of dimensions. Only the probes'
+        # parts in it matter, and conjugate gradients find those as their parts in a null space.
         def shifted(v: np.ndarray) -> np.ndarray:
             return (1 - cut) * v - walk @ v + 2 * (known @ v) @ known
 

@@ -55,7 +55,7 @@ def locked(name: str) -> Iterator[None]:
 
 
 def cached(name: str, stamp: str, compute: Callable[[], Arrays]) -> Arrays:
-    """The arrays in `name`.npz under the data root; computed if it is absent, damaged or has another stamp."""
+    """The arrays in `name`.npz under the data root; computed if it is absent, damaged or out of date."""
     path = data_root() / f"{name}.npz"
     if (arrays := _read(path, stamp)) is not None:
         return arrays

@@ -35,7 +35,7 @@ def read_heterophilous(name: str, path: Path) -> Dataset:
 
 
 def read_tu(name: str, folder: Path) -> Dataset:
-    """As PyG's `TUDataset`: node and edge labels are one-hot, and attributes serve only where they are absent."""
+    """As PyG's `TUDataset`: one-hot node and edge labels, or attributes where there are no labels."""
     prefix = next(folder.glob("*_A.txt")).name.removesuffix("A.txt")
 
     def table(part: str, dtype: type = np.int32) -> np.ndarray:

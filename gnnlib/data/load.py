@@ -58,9 +58,9 @@ def _load_named(name: str) -> Dataset:
     dataset = _through_cache(name, stamp, lambda: _read(name, source.layout, path))
     if info.checksum not in (None, dataset.checksum):
         raise InputError(
-            f"The data in {folder} are not the {name} that gnnlib's records were made with: their checksum is "
-            f"{dataset.checksum}, not {info.checksum}. Delete that folder to download it afresh. To train on "
-            "altered data, give them as a path or a PyG Data."
+            f"The data in {folder} are not the {name} that gnnlib's records were made with: their checksum "
+            f"is {dataset.checksum}, not {info.checksum}. Delete that folder to download it afresh. To train "
+            "on altered data, give them as a path or a PyG Data."
         )
     dataset.metric = info.metric
     return dataset
