@@ -153,7 +153,11 @@ class Graph:
         moved = self.derived(
             torch.device(device),
             lambda: Graph(
-                self.adjacency, symmetric=self.symmetric, ptr=self.ptr, edge_attr=self.edge_attr, device=device
+                self.adjacency,
+                symmetric=self.symmetric,
+                ptr=self.ptr,
+                edge_attr=self.edge_attr,
+                device=device,
             ),
         )
         moved.encodings |= {key: value.to(device) for key, value in self.encodings.items()}

@@ -26,11 +26,12 @@ def estimate_bytes(entry: Entry, settings: Settings, size: Size) -> int:
     # A batch can hold larger graphs than the average one.
     share = min(1, 2 * settings.get("batch_size", size.graphs) / size.graphs)
     pairs, use = size.pairs or size.nodes**2, entry.footprint
-    per_layer = (
-        hidden * (use.node * size.nodes + use.edge * size.edges + use.wide_pair * pairs)
-        + heads * (4 * size.edges + use.pair * pairs)
+    per_layer = hidden * (use.node * size.nodes + use.edge * size.edges + use.wide_pair * pairs) + heads * (
+        4 * size.edges + use.pair * pairs
     )
-    ball = min(pairs, size.two_hop_pairs * (size.edges / size.nodes + 1) ** max(settings.get("hops", 2) - 2, 0))
+    ball = min(
+        pairs, size.two_hop_pairs * (size.edges / size.nodes + 1) ** max(settings.get("hops", 2) - 2, 0)
+    )
     step = share * (layers * per_layer + use.ball * ball)
     weights = 4 * hidden * (3 * size.features + 8 * hidden * layers)  # with gradients and Adam's moments
     return int(PROCESS_BYTES + 4 * (step + weights + 5 * size.stored_features + 4 * size.edges))

@@ -90,7 +90,11 @@ MODELS: dict[str, Entry] = {
     "h2gcn": Entry("H2GCN", "heterophily:H2GCN", PLAIN, ROW_NORMALISED, footprint=Footprint(16, ball=8)),
     "fagcn": Entry("FAGCN", "heterophily:FAGCN", PLAIN | {"epsilon": 0.3}, ROW_NORMALISED),
     "fsgnn": Entry(
-        "FSGNN", "fsgnn:FSGNN", PLAIN | {"layers": 3, "features": "all"}, ROW_NORMALISED, footprint=Footprint(16)
+        "FSGNN",
+        "fsgnn:FSGNN",
+        PLAIN | {"layers": 3, "features": "all"},
+        ROW_NORMALISED,
+        footprint=Footprint(16),
     ),
     "gt-full": Entry("GT (full)", "transformers:FullGT", TRANSFORMER, ADAMW, footprint=Footprint(24, pair=4)),
     "san": Entry(
@@ -152,7 +156,14 @@ MODELS: dict[str, Entry] = {
     "graphgps": Entry(
         "GraphGPS",
         "graphgps:GraphGPS",
-        {"hidden": 64, "layers": 5, "dropout": 0.2, "heads": 4, "attention_dropout": 0.5, "encoding_size": 16},
+        {
+            "hidden": 64,
+            "layers": 5,
+            "dropout": 0.2,
+            "heads": 4,
+            "attention_dropout": 0.5,
+            "encoding_size": 16,
+        },
         ADAMW | {"weight_decay": 1e-5, "schedule": "cosine", "warmup": 0.05},
         ("graph",),
         Footprint(30, edge=10, pair=8),

@@ -1,0 +1,95 @@
+"""What the trainer may ask of a model, and how one is built from its registry entry."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gnnlib import ops
+from gnnlib.errors import InputError
+from gnnlib.graph import Graph, average
+from gnnlib.models.registry import Entry, Settings
+from gnnlib.sparse import Features, Sparse
+
+
+class Model(nn.Module):
+    """`forward(x, graph)` gives logits. The hooks below have defaults that suit most models.
+
+    Random draws come from torch's CPU generator, or `ops.dropout`, so that a seed means the same on any device.
+    """
+
+    needs: tuple[
+        tuple[str, int], ...
+    ] = ()  # the (kind, size) of each encoding that it will ask the graph for
+    penalty: Tensor | float = 0.0  # set by `forward` in training, and added to the loss
+
+    def prepare(self, x: Features, graph: Graph, train: Tensor, labels: Tensor, val: Tensor) -> None:
+        """Called once before a node task, with the training nodes' labels and no others."""
+
+    def losses(
+        self,
+        x: Features,
+        graph: Graph,
+        rows: Tensor,
+        labels: Tensor,
+        loss: Callable[..., Tensor],
+        progress: float,
+    ) -> Iterator[Tensor]:
+        """One loss for each optimiser step on this graph or batch. `progress` runs from 0 to 1 over the epochs."""
+        yield loss(self(x, graph).index_select(0, rows), labels) + self.penalty
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": list(self.parameters())}]
+
+    def notes(self) -> dict[str, float]:
+        """Figures about the last evaluation that are worth a place in the record."""
+        return {}
+
+
+def read_out(h: Tensor, graph: Graph, how: str) -> Tensor:
+    """A row for each graph, by `mean` or `add`; with `none`, the nodes' rows as they are."""
+    if how == "none":
+        return h
+    members = graph.members
+    return ops.propagate(average(members) if how == "mean" else Sparse(members, h.new_ones(len(members))), h)
+
+
+def flip_signs(vectors: Tensor, training: bool) -> Tensor:
+    """An eigenvector's sign means nothing, so training sees both."""
+    if not training:
+        return vectors
+    return vectors * (2 * torch.randint(2, vectors.shape[-1:], device="cpu") - 1).to(vectors)
+
+
+class External(Model):
+    """A user's module, which takes dense features and PyG's `edge_index`."""
+
+    def __init__(self, module: nn.Module, readout: str = "none") -> None:
+        super().__init__()
+        self.module, self.readout = module, readout
+        self._dense: tuple[Sparse, Tensor] | None = None
+
+    def forward(self, x: Features, graph: Graph) -> Tensor:
+        if isinstance(x, Sparse):
+            if self._dense is None or self._dense[0] is not x:
+                self._dense = x, x.to_dense()
+            x = self._dense[1]
+        out = self.module(x, graph.edge_index)
+        if not isinstance(out, Tensor) or out.ndim != 2 or len(out) != graph.n:
+            found = tuple(out.shape) if isinstance(out, Tensor) else type(out).__name__
+            raise InputError(
+                f"{type(self.module).__name__} must return [{graph.n}, d_out] logits, not {found}."
+            )
+        return read_out(out, graph, self.readout)
+
+
+def build(entry: Entry, settings: Settings, d_in: int, d_out: int, d_edge: int = 0) -> Model:
+    module, name = entry.path.split(":")
+    model = getattr(import_module(f"gnnlib.models.{module}"), name)
+    options = {key: settings[key] for key in (*entry.options, "readout") if key in settings}
+    if "d_edge" in inspect.signature(model).parameters:
+        options["d_edge"] = d_edge
+    return model(d_in, d_out, **options)

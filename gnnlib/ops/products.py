@@ -1,0 +1,77 @@
+"""Dense and sparse-input linear maps."""
+
+import math
+from typing import Any
+
+import llvmlite.binding as llvm
+import torch
+from torch import Tensor, nn
+from torch.autograd import Function
+from torch.autograd.function import once_differentiable
+
+from gnnlib.ops import dense_kernels as kernels
+from gnnlib.ops.launch import launch
+from gnnlib.ops.messages import propagate
+from gnnlib.sparse import Features, Sparse
+
+# torch's BLAS leaves AVX-512 unused on AMD processors, at less than half our kernel's rate. Elsewhere it wins.
+OWN_PRODUCT = (
+    llvm.get_host_cpu_name().startswith("znver") and torch.backends.cpu.get_cpu_capability() == "AVX512"
+)
+SMALL = 1_000_000  # multiplications below which torch's lower overhead matters more
+
+
+class Linear(nn.Module):
+    """x W + b. The weight is `[d_in, d_out]`, so that a sparse input reads whole rows of it.
+
+    It starts as `nn.Linear`'s does, or with Glorot's bound and no offset.
+    """
+
+    def __init__(self, d_in: int, d_out: int, *, bias: bool = True, glorot: bool = False) -> None:
+        super().__init__()
+        bound = math.sqrt(6 / (d_in + d_out) if glorot else 1 / d_in)
+        self.weight = nn.Parameter(torch.empty(d_in, d_out).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(d_out).uniform_(-bound, bound) * (not glorot)) if bias else None
+
+    def forward(self, x: Features) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{self.weight.shape[0]}, {self.weight.shape[1]}, bias={self.bias is not None}"
+
+
+def linear(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x @ weight + bias, over the last axis of `x`. Either factor may need gradients."""
+    if isinstance(x, Sparse):
+        return propagate(x, weight) if bias is None else propagate(x, weight) + bias
+    if x.ndim != 2:
+        return linear(x.reshape(-1, x.shape[-1]), weight, bias).view(*x.shape[:-1], weight.shape[1])
+    suits = OWN_PRODUCT and x.is_cpu and x.dtype == weight.dtype == torch.float32
+    if suits and x.shape[1] == weight.shape[0] and x.shape[0] * weight.numel() >= SMALL:
+        return _Product.apply(x, weight, bias)
+    return x @ weight if bias is None else torch.addmm(bias, x, weight)
+
+
+def product(a: Tensor, b: Tensor, bias: Tensor | None = None, *, transposed: bool = False) -> Tensor:
+    out = b.new_empty(a.shape[1 if transposed else 0], b.shape[1])
+    tiles, offset = -(-len(out) // kernels.TILE), b.new_empty(0) if bias is None else bias
+    launch(kernels.product, tiles, a.numel() * b.shape[1] // 32, a, transposed, b, offset, out)
+    return out
+
+
+class _Product(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return product(x, weight, bias)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Any, ...]:
+        (x, weight), upstream = ctx.saved_tensors, upstream.contiguous()
+        for_x, for_weight, for_bias = ctx.needs_input_grad
+        return (
+            product(upstream, weight.T) if for_x else None,
+            product(x, upstream, transposed=True) if for_weight else None,
+            upstream.sum(0) if for_bias else None,
+        )

@@ -1,0 +1,196 @@
+"""A vector of floats for numba, so that a kernel's sums stay in registers.
+
+The types are LLVM's own, which it splits to fit whatever processor it compiles for.
+Arrays are C-contiguous and addressed by flat position. `count` is how many lanes lie inside the row:
+the others load as zero and are never stored.
+"""
+
+import math
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+I32 = ir.IntType(32)
+# MurmurHash3's finaliser over a Weyl sequence. `plain.py` repeats it, so masks match on every device.
+HASH = (0x9E3779B1 - 2**32, 16, 0x85EBCA6B - 2**32, 13, 0xC2B2AE35 - 2**32)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: types.Float, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _splat(builder: Any, value: Any, lanes: int) -> Any:
+    one = builder.insert_element(ir.Constant(ir.VectorType(value.type, lanes), None), value, I32(0))
+    return builder.shuffle_vector(one, one, ir.Constant(ir.VectorType(I32, lanes), None))
+
+
+def _each(element: Any, values: Any, lanes: int) -> Any:
+    return ir.Constant(
+        ir.VectorType(element, lanes), values if isinstance(values, list) else [values] * lanes
+    )
+
+
+def _call(builder: Any, name: str, vector: Vector, returns: Any, *args: Any, **flags: Any) -> Any:
+    name = name.format(f"v{vector.lanes}f{vector.dtype.bitwidth}")
+    signature = ir.FunctionType(returns, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args, **flags)
+
+
+def _place(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> tuple[Any, Any, Any]:
+    """The address that (array, position, count) name, whether all lanes are inside, and which are."""
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    position, count = (context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2))
+    address = builder.bitcast(builder.gep(data, [position]), context.get_value_type(vector).as_pointer())
+    lane = _each(I32, list(range(vector.lanes)), vector.lanes)
+    inside = builder.icmp_signed("<", lane, _splat(builder, builder.trunc(count, I32), vector.lanes))
+    return address, builder.icmp_signed(">=", count, count.type(vector.lanes)), inside
+
+
+@intrinsic(prefer_literal=True)
+def zeros(_: Any, like: Any, lanes: Any) -> Any:
+    vector = Vector(like.dtype, lanes.literal_value)
+    return vector(like, lanes), lambda context, *_: ir.Constant(context.get_value_type(vector), None)
+
+
+@intrinsic
+def load(_: Any, array: Any, position: Any, count: Any, like: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address, whole, inside = _place(context, builder, signature, args, like)
+        zero = ir.Constant(args[3].type, None)
+        result = cgutils.alloca_once(builder, zero.type)
+        with builder.if_else(whole, likely=True) as (full, partial):  # masks are slow without AVX-512
+            with full:
+                builder.store(builder.load(address, align=4), result)
+            with partial:
+                masked = _call(
+                    builder, "llvm.masked.load.{}.p0", like, zero.type, address, I32(4), inside, zero
+                )
+                builder.store(masked, result)
+        return builder.load(result)
+
+    return like(array, position, count, like), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, position: Any, count: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address, whole, inside = _place(context, builder, signature, args, value)
+        with builder.if_else(whole, likely=True) as (full, partial):
+            with full:
+                builder.store(args[3], address, align=4)
+            with partial:
+                _call(
+                    builder, "llvm.masked.store.{}.p0", value, ir.VoidType(), args[3], address, I32(4), inside
+                )
+
+    return types.none(array, position, count, value), emit
+
+
+@intrinsic
+def total(_: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        start = args[0].type.element(-0.0)
+        name = "llvm.vector.reduce.fadd.{}"
+        return _call(builder, name, value, start.type, start, args[0], fastmath=("reassoc",))
+
+    return value.dtype(value), emit
+
+
+@intrinsic
+def unless_off(_: Any, gate: Any, value: Any) -> Any:
+    """`value`, but zero where `gate` is at most zero. A NaN passes, as it does through torch's ReLU."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zero = ir.Constant(args[0].type, None)
+        return builder.select(builder.fcmp_ordered("<=", args[0], zero), zero, args[1])
+
+    return value(gate, value), emit
+
+
+@intrinsic
+def unless_dropped(_: Any, value: Any, position: Any, key: Any, threshold: Any) -> Any:
+    """`value`, but zero where the hash of a lane's position falls below `threshold`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = value.lanes
+        first, offset, least = (_splat(builder, builder.trunc(arg, I32), lanes) for arg in args[1:])
+        step, shift1, mix1, shift2, mix2 = (_each(I32, constant, lanes) for constant in HASH)
+        bits = builder.add(
+            builder.mul(builder.add(first, _each(I32, list(range(lanes)), lanes)), step), offset
+        )
+        bits = builder.mul(builder.xor(bits, builder.lshr(bits, shift1)), mix1)
+        bits = builder.mul(builder.xor(bits, builder.lshr(bits, shift2)), mix2)
+        return builder.select(
+            builder.icmp_signed(">=", bits, least), args[0], ir.Constant(args[0].type, None)
+        )
+
+    return value(value, types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def exp(_: Any, value: Any) -> Any:
+    """e^x for x <= 0. LLVM would call the scalar function on each lane, which only float64 can afford."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        x, lanes = args[0], value.lanes
+        if value.dtype == types.float64:
+            return _call(builder, "llvm.exp.{}", value, x.type, x)
+
+        def fma(*terms: Any) -> Any:
+            terms = tuple(_each(x.type.element, t, lanes) if isinstance(t, float) else t for t in terms)
+            return _call(builder, "llvm.fmuladd.{}", value, x.type, *terms)
+
+        # x = k ln 2 + r. Adding 1.5 * 2^23 rounds k into the low bits; ln 2 is split to keep r exact.
+        rounded = fma(x, 1 / math.log(2), 12582912.0)
+        k = fma(rounded, 1.0, -12582912.0)
+        r = fma(k, 0.693359375 - math.log(2), fma(k, -0.693359375, x))
+        series = 1 / math.factorial(7)
+        for degree in reversed(range(7)):
+            series = fma(series, r, 1 / math.factorial(degree))
+        integers = ir.VectorType(I32, lanes)
+        exponent = builder.shl(builder.bitcast(rounded, integers), _each(I32, 23, lanes))
+        power = builder.bitcast(builder.add(exponent, _each(I32, 127 << 23, lanes)), x.type)
+        underflows = builder.fcmp_ordered("<", x, _each(x.type.element, -87.0, lanes))
+        return builder.select(underflows, ir.Constant(x.type, None), builder.fmul(series, power))
+
+    return value(value), emit
+
+
+def _define(operation: Any, instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        vector = left if isinstance(left, Vector) else right
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            operands = [
+                arg
+                if kind == vector
+                else _splat(builder, context.cast(builder, arg, kind, vector.dtype), vector.lanes)
+                for arg, kind in zip(args, signature.args, strict=True)
+            ]
+            return getattr(builder, instruction)(*operands, flags=("contract",))
+
+        return vector(left, right), emit
+
+    @overload(operation)
+    def _(left, right):  # type: ignore[no-untyped-def]  # numba compares the two signatures
+        if isinstance(left, Vector) or isinstance(right, Vector):
+            return lambda left, right: apply(left, right)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")

@@ -1,0 +1,230 @@
+"""The one training loop. It keeps, for every metric, the epoch at which that metric peaked on validation data."""
+
+import ctypes
+import math
+import platform
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnnlib import metrics
+from gnnlib.errors import DivergedError, InputError
+from gnnlib.graph import Graph
+from gnnlib.rebalancing import best_threshold, class_loss
+from gnnlib.sparse import Features, normalise_rows
+
+FIRST_LOSSES = 5
+
+
+@dataclass(frozen=True)
+class Task:
+    """`y`, `train`, `val` and `test` refer to nodes or to graphs, as `level` says."""
+
+    x: Features
+    graph: Graph
+    y: Tensor
+    n_classes: int
+    train: Tensor
+    val: Tensor
+    test: Tensor
+    level: str = "node"
+
+
+@dataclass
+class Outcome:
+    losses: list[float] = field(default_factory=list)
+    selected: dict[str, dict[str, Any]] = field(default_factory=dict)
+    logits: dict[str, np.ndarray] = field(default_factory=dict)
+    seconds: float = 0.0
+
+
+class Trainer:
+    """A model being trained. `model` has the hooks of `models.base.Model`."""
+
+    def __init__(
+        self,
+        model: Any,
+        task: Task,
+        settings: Mapping[str, Any],
+        device: str = "cpu",
+        keep_logits: bool = False,
+    ) -> None:
+        if settings["threshold"] != "none" and task.n_classes != 2:
+            raise InputError(f"threshold=validation needs two classes, and this task has {task.n_classes}.")
+        self.model, self.task, self.settings, self.device = model.to(device), task, settings, device
+        self.keep_logits, self.outcome, self.epochs_done = keep_logits, Outcome(), 0
+        self._best: dict[str, float] = {}
+        self._batches: dict[str, list[tuple[Features, Graph]]] = {}
+
+        self.x = normalise_rows(task.x) if settings["normalise"] else task.x
+        labels = task.y[task.train]
+        counts = labels.bincount(minlength=task.n_classes)
+        self.loss = class_loss(settings["loss"], counts.to(device))
+        self.offset = (-settings["adjust"] * (counts.clamp(min=1) / counts.sum()).log()).numpy()
+        if task.level == "node":
+            self._whole = self.x.to(device), task.graph.to(device), task.train.to(device), labels.to(device)
+            model.prepare(*self._whole, task.val.to(device))
+
+        self.optimizer = (torch.optim.AdamW if settings["optimizer"] == "adamw" else torch.optim.Adam)(
+            model.parameter_groups(),
+            lr=settings["lr"],
+            weight_decay=settings["weight_decay"],
+            fused=all(p.is_floating_point() for p in model.parameters()),
+        )
+        self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
+
+    def epoch(self) -> None:
+        """Train, evaluate, and keep what any selection rule will need."""
+        loss = self._learn()
+        self.epochs_done += 1
+        if self.epochs_done <= FIRST_LOSSES:
+            self.outcome.losses.append(loss)
+        self._select()
+
+    def _learn(self) -> float:
+        for group, peak in zip(self.optimizer.param_groups, self._peak_rates, strict=True):
+            group["lr"] = peak * rate_factor(self.settings, self.epochs_done)
+        self.model.train()
+        losses = []
+        for batch in self._training_batches():
+            for loss in self.model.losses(*batch, self.loss, self.epochs_done / self.settings["epochs"]):
+                self.optimizer.zero_grad()
+                loss.backward()
+                self.optimizer.step()
+                losses.append(loss.detach())
+        mean = torch.stack(losses).mean().item()
+        # Norms can keep an exploded model finite, but no model that is learning has a loss like this.
+        if not math.isfinite(mean) or mean > 1e6 * max(1.0, *self.outcome.losses[:1] or [mean]):
+            raise DivergedError(f"The loss reached {mean:.3g} in epoch {self.epochs_done + 1}. Lower lr.")
+        return mean
+
+    def _training_batches(self) -> Iterator[tuple[Features, Graph, Tensor, Tensor]]:
+        if self.task.level == "node":
+            yield self._whole
+            return
+        shuffled = self.task.train[torch.randperm(len(self.task.train))]
+        for graphs in shuffled.split(self.settings["batch_size"]):
+            rows = torch.arange(len(graphs), device=self.device)
+            yield *self._batch(graphs), rows, self.task.y[graphs].to(self.device)
+
+    def _batch(self, graphs: Tensor) -> tuple[Features, Graph]:
+        batch, nodes = self.task.graph.select(graphs.numpy(), self.device)
+        return self.x[nodes].to(self.device), batch
+
+    def _select(self) -> None:
+        task, y = self.task, self.task.y.numpy()
+        self.model.eval()
+        predict = self._predictor()
+        val = predict("val") + self.offset
+        offset = self.offset
+        if self.settings["threshold"] == "validation":
+            offset = offset - np.array([0, best_threshold(y[task.val.numpy()], val[:, 1] - val[:, 0])])
+            val = predict("val") + offset
+        on_val = _tally(y[task.val.numpy()], val)
+        # An undefined score never improves, so its rule keeps the first epoch.
+        scores = {name: -1.0 if s is None else s for name, s in metrics.scores(on_val).items()}
+        rules = metrics.METRICS if task.n_classes == 2 else metrics.METRICS[:3]
+        improved = [name for name in rules if scores[name] > self._best.get(name, -math.inf)]
+        if not improved:
+            return
+        notes = self.model.notes()
+        result = {
+            "epoch": self.epochs_done,
+            "val": on_val,
+            "test": _tally(y[task.test.numpy()], predict("test") + offset),
+        }
+        for name in improved:
+            self._best[name] = scores[name]
+            self.outcome.selected[name] = result | ({"notes": notes} if notes else {})
+            if self.keep_logits:
+                self.outcome.logits[name] = predict("all") + offset
+
+    def _predictor(self) -> Callable[[str], np.ndarray]:
+        """The logits of `val`, `test` or `all`, computed when first asked for."""
+        if self.task.level == "node":
+            logits = self._logits(*self._whole[:2])
+            return lambda part: logits if part == "all" else logits[getattr(self.task, part).numpy()]
+        return cache(self._graph_logits)
+
+    def _graph_logits(self, part: str) -> np.ndarray:
+        if part not in self._batches:
+            graphs = torch.arange(len(self.task.y)) if part == "all" else getattr(self.task, part)
+            self._batches[part] = [self._batch(some) for some in graphs.split(self.settings["batch_size"])]
+        # Test graphs are read only when validation improves, which must not shift the training's random draws.
+        with torch.random.fork_rng(devices=[]):
+            logits = np.concatenate([self._logits(*batch) for batch in self._batches[part]])
+        if part == "all":  # other batches round differently, and predictions must agree with the record
+            for known in ("val", "test"):
+                logits[getattr(self.task, known).numpy()] = self._graph_logits(known)
+        return logits
+
+    def _logits(self, x: Features, graph: Graph) -> np.ndarray:
+        with torch.no_grad():
+            logits = self.model(x, graph).cpu().double().numpy()
+        if logits.shape[1] != self.task.n_classes:
+            raise InputError(f"The model gives {logits.shape[1]} logits for {self.task.n_classes} classes.")
+        if not np.isfinite(logits).all():  # argmax would call a row of NaN class 0
+            raise DivergedError(f"The logits are not finite after epoch {self.epochs_done}. Lower lr.")
+        return logits
+
+
+def train(
+    make_model: Callable[[], Any],
+    task: Task,
+    settings: Mapping[str, Any],
+    *,
+    seed: int,
+    device: str = "cpu",
+    stop_after: int | None = None,
+    keep_logits: bool = False,
+    on_epoch: Callable[[int], None] | None = None,
+) -> Outcome:
+    """One run. `stop_after` ends it early without changing its schedule."""
+    keep_freed_memory()
+    torch.manual_seed(seed)
+    model = make_model()
+    torch.set_flush_denormal(True)  # decayed weights of unused features would otherwise slow every product
+    try:
+        start = time.perf_counter()
+        trainer = Trainer(model, task, settings, device, keep_logits)
+        for epoch in range(min(stop_after or settings["epochs"], settings["epochs"])):
+            trainer.epoch()
+            if on_epoch:
+                on_epoch(epoch + 1)
+    finally:
+        torch.set_flush_denormal(False)
+    trainer.outcome.seconds = time.perf_counter() - start
+    return trainer.outcome
+
+
+def rate_factor(settings: Mapping[str, Any], epoch: int) -> float:
+    """The learning rate in this epoch, counted from 0, as a share of its peak."""
+    warmup = round(settings["warmup"] * settings["epochs"])
+    if epoch < warmup:
+        return (epoch + 1) / warmup
+    progress = (epoch - warmup) / (settings["epochs"] - warmup)
+    return {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}[
+        settings["schedule"]
+    ]
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks. By default it returns each one, and every epoch faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        set_option = ctypes.CDLL(None).mallopt
+        set_option(-4, 0)  # M_MMAP_MAX
+        set_option(-1, 2**31 - 1)  # M_TRIM_THRESHOLD
+
+
+def _tally(y: np.ndarray, logits: np.ndarray) -> dict[str, Any]:
+    n_classes = logits.shape[1]
+    return metrics.tally(
+        y, logits.argmax(1), n_classes, logits[:, 1] - logits[:, 0] if n_classes == 2 else None
+    )
