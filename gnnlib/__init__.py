@@ -1,1 +1,31 @@
 """An executable companion to the Gapformer and GNN Evaluation Pitfalls papers."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gnnlib.api import fit
+    from gnnlib.data.load import load_dataset
+    from gnnlib.models.gapformer import Gapformer
+    from gnnlib.report.audit import evaluate
+
+__version__ = "0.1.0"
+__all__ = ["Gapformer", "evaluate", "fit", "load_dataset"]
+
+# Imported on first use, so that reading records or auditing predictions never loads torch.
+_HOMES = {
+    "Gapformer": "gnnlib.models.gapformer",
+    "evaluate": "gnnlib.report.audit",
+    "fit": "gnnlib.api",
+    "load_dataset": "gnnlib.data.load",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gnnlib' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

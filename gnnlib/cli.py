@@ -1,0 +1,48 @@
+"""The `gnnlib` command."""
+
+import errno
+from importlib import import_module
+from typing import Any
+
+import click
+
+from gnnlib import __version__
+from gnnlib.errors import InputError
+
+# Each is the function of that name in `gnnlib.commands.NAME`, imported when it is asked for.
+COMMANDS = ("train", "audit", "status", "verify", "export", "merge", "bench")
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return (
+            getattr(import_module(f"gnnlib.commands.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
+        )
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            raise BadInput(str(error)) from error
+        except OSError as error:
+            if error.errno == errno.EPIPE:  # as in `gnnlib status | head`, which click ends quietly
+                raise
+            raise BadInput(
+                f"{error.filename}: {error.strerror}." if error.filename else str(error)
+            ) from error
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted. Finished runs are stored, and the same command resumes.", err=True)
+            ctx.exit(130)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="gnnlib")
+def main() -> None:
+    """Train graph neural networks, audit their predictions, and check the committed results."""

@@ -1,0 +1,102 @@
+"""`gnnlib train`"""
+
+import json
+import sys
+from contextlib import nullcontext, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gnnlib.commands import echo_json, json_option
+from gnnlib.errors import InputError
+
+FILE = click.Path(path_type=Path)
+COUNT = click.IntRange(min=1)
+
+
+@click.command()
+@click.option("--model", required=True, metavar="NAME", help="A model's name, or package.module:Class.")
+@click.option("--dataset", metavar="NAME|PATH", help="A dataset's name, an .npz file, or a TU or OGB folder.")
+@click.option("--nodes", type=FILE, help="Your graph's nodes: id, label, split (optional), features.")
+@click.option("--edges", type=FILE, help="Your graph's edges: source, target.")
+@click.option(
+    "--recipe",
+    metavar="gapformer|pitfalls",
+    help="Whose protocol to follow.  [default: gapformer for nodes, pitfalls for graphs]",
+)
+@click.option("--runs", type=COUNT, default=3, show_default=True, help="Each has its own seed and split.")
+@click.option(
+    "--seed", type=click.IntRange(0, 2**31), default=0, show_default=True, help="The first run's seed."
+)
+@click.option("--set", "pairs", multiple=True, metavar="KEY=VALUE", help="A setting, such as epochs=50.")
+@click.option("--tune", type=COUNT, metavar="N", help="First choose among N candidates on validation data.")
+@click.option(
+    "--select",
+    metavar="METRIC",
+    help="The validation metric that picks the epoch.  [default: the dataset's customary one]",
+)
+@click.option("--predictions", type=FILE, help="Write every node's prediction to this CSV file.")
+@click.option(
+    "--jobs", type=COUNT, help="Runs at a time.  [default: one for each core, unless they are quick]"
+)
+@click.option("--threads", type=COUNT, default=1, show_default=True, help="Threads for each run.")
+@click.option("--device", default="cpu", show_default=True, help="cpu, cuda (every GPU) or cuda:N.")
+@click.option("--store", type=FILE, help="The folder of records.  [default: gnnlib-runs]")
+@json_option
+def train(
+    model: str,
+    dataset: str | None,
+    nodes: Path | None,
+    edges: Path | None,
+    pairs: tuple[str, ...],
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Train a model on a dataset, and report its test scores.
+
+    Runs that the store already holds are not repeated. Exits 1 if a run fails.
+    """
+    if (bool(dataset), bool(nodes), bool(edges)) not in ((True, False, False), (False, True, True)):
+        raise InputError("Name the data either with --dataset, or with both --nodes and --edges.")
+    settings = dict(map(_setting, pairs))
+
+    with redirect_stdout(sys.stderr) if as_json else nullcontext():
+        from gnnlib.runs.identity import identify, locate
+
+        # A mistyped name is refused before the seconds that importing torch takes.
+        spec = identify(model)
+        data = _read(nodes, edges) if nodes and edges else locate(dataset)
+        from gnnlib.api import TrainingError, fit
+
+        try:
+            result, error = fit(spec, data, settings=settings, **options), None
+        except TrainingError as failure:
+            result, error = failure.fit, str(failure)
+
+    if as_json:
+        echo_json(result.to_json())
+    elif not error:
+        click.echo(result)
+    if result.failures:
+        raise click.ClickException(error or f"Not every run finished. {result.failures[0]}")
+
+
+def _setting(pair: str) -> tuple[str, Any]:
+    name, equals, text = pair.partition("=")
+    if not (name and equals):
+        raise InputError(f"--set takes KEY=VALUE, such as epochs=50, not {pair!r}.")
+    try:
+        # For an option of a user's model whose default, None, gives no type. NaN stays text, and is refused.
+        return name, json.loads(text, parse_constant=str)
+    except ValueError:
+        return name, text
+
+
+def _read(nodes: Path, edges: Path) -> Any:
+    from gnnlib.data.user_files import read_graph
+    from gnnlib.runs.identity import Source
+
+    graph = read_graph(nodes, edges)
+    origin = ["--nodes", str(nodes.resolve()), "--edges", str(edges.resolve())]
+    return Source(graph.name, graph.checksum, graph.metric, origin, graph)

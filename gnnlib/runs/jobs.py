@@ -1,0 +1,29 @@
+"""What passes between a grid and its workers. The grid's own process needs no torch."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from gnnlib.runs.records import Record
+from gnnlib.runs.spec import Run
+
+
+@dataclass(frozen=True)
+class Job:
+    run: Run
+    threads: int = 1
+    estimate: bool = False  # only time its first epochs
+    logits_by: str | None = None  # also return the logits at the epoch that this metric selects
+    packed: bytes | None = None  # a user's dataset, pickled once; workers load a catalog dataset by name
+
+
+class Reply(NamedTuple):
+    record: Record
+    logits: Any = None
+    message: str = ""  # an error in full, for the user's eyes only
+
+
+def work(job: Job | str, device: str) -> Reply:
+    """Train a job, or compute the statistics of the dataset of this name."""
+    from gnnlib.runs.execute import describe, execute
+
+    return describe(job) if isinstance(job, str) else execute(job, device)

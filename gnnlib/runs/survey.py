@@ -1,0 +1,149 @@
+"""What a store holds of a cell: its state, its chosen candidate, and the runs that it still lacks."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from gnnlib.runs.identity import identify, locate
+from gnnlib.runs.records import STATISTICS, STATISTICS_REVISION, Record, current, selection, statistics_key
+from gnnlib.runs.spec import Cell, Run, active, digest
+from gnnlib.runs.store import Store
+
+
+def identified(cells: Iterable[Cell]) -> list[Cell]:
+    """The cells with their models and datasets looked up. A user's file is read, or class hashed, once."""
+    found: dict = {}
+
+    def once(find: Callable, given: Any) -> Any:
+        name = find, given if isinstance(given, str | Path) else id(given)
+        if name not in found:
+            found[name] = find(given)
+        return found[name]
+
+    return [replace(c, model=once(identify, c.model), dataset=once(locate, c.dataset)) for c in list(cells)]
+
+
+def stored_statistics(store: Store, name: str) -> Record | None:
+    return current(store.find(name, STATISTICS).get(statistics_key(name), ()), [STATISTICS_REVISION])
+
+
+def best_candidate(scores: Mapping[int, Sequence[float | None]]) -> int:
+    """Of the candidates with the most search runs, that with the best mean score. Ties go to the first."""
+
+    def merit(index: int) -> tuple[int, float]:
+        known = [score for score in scores[index] if score is not None and not math.isnan(score)]
+        return len(scores[index]), round(math.fsum(known) / len(known), 12) if known else -math.inf
+
+    return max(sorted(scores), key=merit)
+
+
+class Survey:
+    """An identified cell, and its records at this moment."""
+
+    def __init__(self, cell: Cell, store: Store) -> None:
+        self.cell, self.model, self.data = cell, cell.model, cell.dataset
+        self.statistics = stored_statistics(store, self.data.name) if self.data.origin is None else None
+        if self.data.checksum is None and self.statistics and self.statistics["state"] == "done":
+            self.data = replace(self.data, checksum=self.statistics["values"]["checksum"])
+        self.records = store.find(self.data.name, self.model.name)
+        self.adaptive = len(cell.configs) > 1 and cell.search_seeds != cell.seeds
+        self._runs: dict[tuple[int, int], Run] = {}
+
+    def run(self, config: int, seed: int) -> Run:
+        if (config, seed) not in self._runs:
+            self._runs[config, seed] = Run(self.model, self.data, self.cell.configs[config], seed)
+        return self._runs[config, seed]
+
+    def record(self, run: Run) -> Record | None:
+        return current(self.records.get(run.key, ()), self.model.revision)
+
+    def finished(self, run: Run) -> Record | None:
+        record = self.record(run)
+        return record if record and record["state"] == "done" else None
+
+    def run_state(self, run: Run) -> str:
+        record = self.record(run)
+        if record and (record["state"] != "over-budget" or self.cell.over_budget):
+            return record["state"]
+        if any(other["state"] == "done" for other in self.records.get(run.key, ())):
+            return "stale"
+        return "no-data" if self.statistics and self.statistics["state"] == "no-data" else "not-run"
+
+    @cached_property
+    def search(self) -> list[Run]:
+        configs = range(len(self.cell.configs))
+        return [self.run(config, seed) for seed in self.cell.search_seeds for config in configs]
+
+    @cached_property
+    def chosen(self) -> int:
+        """The candidate that leads on validation data so far."""
+        if len(self.cell.configs) == 1 or not self.records:
+            return 0
+        from gnnlib.metrics import scores
+
+        found: dict[int, list[float | None]] = {}
+        for config in range(len(self.cell.configs)):
+            records = [self.finished(self.run(config, seed)) for seed in self.cell.search_seeds]
+            results = [selection(record, self.cell.metric) for record in records if record]
+            found[config] = [
+                scores(result["val"])[self.cell.metric] if result else None for result in results
+            ]
+        return best_candidate(found)
+
+    @cached_property
+    def rest(self) -> list[Run]:
+        """The chosen candidate's runs after the search."""
+        return [self.run(self.chosen, seed) for seed in self.cell.seeds[len(self.cell.search_seeds) :]]
+
+    @cached_property
+    def states(self) -> dict[str, str]:
+        return {run.key: self.run_state(run) for run in self.search + self.rest}
+
+    @property
+    def done(self) -> int:
+        return sum(self.states[self.run(self.chosen, seed).key] == "done" for seed in self.cell.seeds)
+
+    @property
+    def state(self) -> str:
+        states = set(self.states.values())
+        # A candidate that diverged or did not fit has lost; one that was never tried might yet win.
+        if self.done == self.cell.runs and states <= {"done", "failed", "out-of-memory"}:
+            return "done"
+        if self.done:
+            return "partial"
+        order = ("over-budget", "out-of-memory", "failed", "stale", "no-data", "not-run")
+        return next(state for state in order if state in states)
+
+    @property
+    def reason(self) -> str:
+        """Why runs are lacking, in the store's words."""
+        counts = Counter(state for state in self.states.values() if state != "done")
+        reasons = {
+            record["state"]: record["reason"]
+            for run in reversed(self.search + self.rest)
+            if (record := self.record(run)) and record["state"] != "done"
+        }
+        reasons |= {"stale": "the model or the training loop has changed since", "not-run": ""}
+        reasons |= {"no-data": f"no copy of {self.data.name} was at hand"}
+        if self.state in counts:
+            return reasons[self.state]
+        return "; ".join(
+            f"{count} {state.replace('-', ' ')}" + (f" ({reasons[state]})" if reasons[state] else "")
+            for state, count in counts.items()
+        )
+
+    def in_shard(self, run: Run, shard: tuple[int, int]) -> bool:
+        """A run's shard depends on nothing stored. A search stays whole, as its choice needs all its runs."""
+        if shard[1] == 1:
+            return True
+        name = [self.model.name, self.data.name]
+        if self.adaptive:
+            return int(digest(name), 16) % shard[1] == shard[0]
+        return (int(digest([*name, active(run.settings)]), 16) + run.seed) % shard[1] == shard[0]
+
+    def lacking(self, runs: Iterable[Run], shard: tuple[int, int]) -> list[Run]:
+        return [run for run in runs if self.in_shard(run, shard) and not self.finished(run)]
