@@ -1,15 +1,14 @@
 """What every notebook shares: checked parameters, and figures and tables saved where they belong."""
 
-import ast
 import os
-from collections.abc import Callable, Iterable, MutableMapping, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from gnnlib.errors import InputError
-from gnnlib.parameters import EXECUTION, OVERRIDES, STANDARD, checkout, parse
+from gnnlib.parameters import EXECUTION, OVERRIDES, STANDARD, assigned_names, checkout, parse
 from gnnlib.report import style
 from gnnlib.report.export import save_figure, write
 from gnnlib.report.tables import Table
@@ -31,7 +30,9 @@ class Notebook:
 
     def __init__(self, name: str, namespace: MutableMapping[str, Any], /, **own: Any) -> None:
         defaults = STANDARD | own
-        for given in _last_declared(namespace.get("In", [])):
+        # papermill injects a misspelt name with only a warning, so look at the latest parameters cell.
+        history = [source for source in namespace.get("In", []) if source.startswith("# Parameters")]
+        for given in assigned_names(history[-1] if history else ""):
             if given not in defaults:
                 known = ", ".join(key for key in defaults if key in namespace)
                 raise InputError(f"Unknown parameter {given!r}. This notebook takes: {known}.")
@@ -93,11 +94,3 @@ class Notebook:
 
     def _stem(self, part: str) -> Path:
         return self.stem.with_name(f"{self.stem.name}_{part}") if part else self.stem
-
-
-def _last_declared(history: Iterable[str]) -> list[str]:
-    """The names set by the latest parameters cell. papermill injects a misspelt one with only a warning."""
-    cells = [source for source in history if source.startswith("# Parameters")]
-    statements = ast.parse(cells[-1]).body if cells else []
-    targets = [target for node in statements if isinstance(node, ast.Assign) for target in node.targets]
-    return [target.id for target in targets if isinstance(target, ast.Name)]

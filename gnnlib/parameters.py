@@ -1,11 +1,12 @@
 """The parameters that notebooks take, and how their values are read."""
 
-import re
+import ast
 from pathlib import Path
 from typing import Any
 
 from gnnlib.errors import InputError, match_name
 from gnnlib.models.settings import checked
+from gnnlib.runs.spec import parse_shard
 
 PROFILES = ("laptop", "paper")
 
@@ -33,10 +34,8 @@ def parse(name: str, value: Any, default: Any) -> Any:
     if name == "profile":
         return match_name(str(value), PROFILES, "profile")
     if name == "shard":
-        found = re.fullmatch(r"(\d+)/(\d+)", str(value).strip())
-        if not found:
-            raise InputError(f"shard must look like I/N, such as 1/4, not {value!r}.")
-        return found[0]
+        parse_shard(value)
+        return str(value)
     if isinstance(default, list):
         return [checked(name, item, default[0]) if default else item for item in _items(name, value)]
     return str(value) if name in ("store", "scheduler") else checked(name, value, default)
@@ -48,6 +47,12 @@ def _items(name: str, value: Any) -> list[Any]:
     if not value:
         raise InputError(f"{name} is empty. Give one name or several, separated by commas.")
     return list(value)
+
+
+def assigned_names(source: str) -> list[str]:
+    """The names that a parameters cell sets."""
+    statements = [node for node in ast.parse(source).body if isinstance(node, ast.Assign)]
+    return [target.id for node in statements for target in node.targets if isinstance(target, ast.Name)]
 
 
 def checkout() -> Path:

@@ -3,13 +3,18 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
+from gnnlib.data.catalog import DATASETS
 from gnnlib.errors import match_name
 from gnnlib.models.registry import MODELS
 from gnnlib.papers.recipes import recipe_settings
 from gnnlib.parameters import PROFILES
+from gnnlib.runs.identity import model_entry
 from gnnlib.runs.spec import Cell
+
+LABELS = {name: info.label for name, info in DATASETS.items()}
 
 
 @dataclass(frozen=True)
@@ -38,12 +43,10 @@ def make_cell(
     metric: str = "accuracy",
 ) -> Cell:
     """The cell that `profile` trains. `runs` and `epochs` override its plan; `fixed` holds throughout."""
-    from gnnlib.data.catalog import DATASETS
-
     plan = paper if match_name(profile, PROFILES, "profile") == "paper" else laptop
     plan = replace(plan, runs=runs or plan.runs, epochs=epochs or plan.epochs)
-    level = DATASETS[dataset].level if dataset in DATASETS else _level_of_files(dataset)
-    entry = model if model in MODELS else _own_entry(model)
+    level = level_of(dataset)
+    entry = model_entry(model)
     defaults = recipe_settings(entry, dataset, level, recipe, fixed)
 
     def candidates(plan: Plan) -> list[dict[str, Any]]:
@@ -87,7 +90,6 @@ def pick_models(given: Sequence[str] | None, default: Sequence[str]) -> list[str
 
 def pick_datasets(given: Sequence[str] | None, default: Sequence[str]) -> list[str]:
     """Catalog names or paths. The word "default" stands for the grid's own datasets."""
-    from gnnlib.data.catalog import DATASETS
 
     def resolve(name: str) -> str:
         return name if "/" in name or name.endswith(".npz") else match_name(name, DATASETS, "dataset")
@@ -99,16 +101,14 @@ def _expand(given: Sequence[str] | None, default: Sequence[str]) -> list[str]:
     return [name for each in given or ["default"] for name in (default if each == "default" else [each])]
 
 
-def _level_of_files(path: str) -> str:
+@cache
+def level_of(dataset: str) -> str:
+    """Whether a dataset labels each "node" or each "graph". A path has to be loaded to tell."""
+    if dataset in DATASETS:
+        return DATASETS[dataset].level
     from gnnlib.data.load import load_dataset
 
-    return load_dataset(path).level
-
-
-def _own_entry(model: str) -> Any:
-    from gnnlib.runs.spec import model_entry
-
-    return model_entry(model)
+    return load_dataset(dataset).level
 
 
 def _order(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Saving figures so that a rebuild changes a file only when its content has changed."""
 
 import io
+import os
 import platform
 import sys
 from pathlib import Path
@@ -22,8 +23,11 @@ RENDERER = (
 
 
 def write(path: Path, content: bytes) -> None:
+    """Replace `path` in one step, so that neither a reader nor an interruption meets half a file."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
+    unfinished = path.with_name(f".{path.name}.{os.getpid()}")
+    unfinished.write_bytes(content)
+    unfinished.replace(path)
 
 
 def save_figure(figure: Figure, numbers: pd.DataFrame, stem: Path) -> bytes:

@@ -3,7 +3,7 @@
 import html
 import math
 import string
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -116,14 +116,12 @@ def why_empty(state: str) -> str:
 
 def departures(summary: pd.DataFrame) -> list[str]:
     """Each way in which the filled cells of `summary` depart from their paper, once."""
-    return list(
-        dict.fromkeys(text for row in summary[summary["n"] > 0].itertuples() for text in _departures(row))
-    )
+    filled = summary[summary["n"] > 0].to_dict("records")
+    return list(dict.fromkeys(text for row in filled for text in _departures(row)))
 
 
-def _departures(row: Any) -> list[str]:
-    given = row.departures.split("; ") if isinstance(row.departures, str) else row.departures
-    return [*filter(None, given), *(["some runs are still missing"] if row.n < row.wanted else [])]
+def _departures(row: Mapping[Any, Any]) -> list[str]:
+    return [*row["departures"], *(["some runs are still missing"] if row["n"] < row["wanted"] else [])]
 
 
 def score_table(
@@ -138,28 +136,60 @@ def score_table(
 
     `labels` gives the printed names of datasets or variants. Models always get theirs.
     """
-    keys = [index] if isinstance(index, str) else index
     letters = [*string.ascii_lowercase, *(a + b for a in "abc" for b in string.ascii_lowercase)]
     marks = dict(zip(departures(summary), letters, strict=False))
-
-    def label(row: Any, key: str) -> str:
-        value = str(getattr(row, key))
-        name: Callable[[str], str] = model_label if key == "model" else str
-        return (labels or {}).get(value, name(value))
-
-    grid: dict[tuple[str, ...], dict[str, str]] = {}
-    reasons: dict[str, None] = {}
-    for row in summary.itertuples():
-        place = tuple(label(row, key) for key in keys)
-        if row.n:
+    keys = [*([index] if isinstance(index, str) else index), columns]
+    texts, reasons = [], []
+    for row in summary.to_dict("records"):
+        if row["n"]:
             mark = ",".join(sorted(marks[text] for text in _departures(row)))
-            text = f"{mean_sd(row.mean, row.sd, digits)} ({row.n}) {mark}".strip()
-        else:
-            text = why_empty(row.state)
-            if row.state in ("over-budget", "out-of-memory", "failed") and row.reason:
-                reasons[f"{', '.join(place)}, {label(row, columns)}: {row.reason}"] = None
-        grid.setdefault(place, {})[label(row, columns)] = text
-    headings = [key.replace("_", " ").capitalize() for key in keys]
-    frame = pd.DataFrame([dict(zip(headings, place, strict=True)) | row for place, row in grid.items()])
+            texts.append(f"{mean_sd(row['mean'], row['sd'], digits)} ({row['n']}) {mark}".strip())
+            continue
+        texts.append(why_empty(row["state"]))
+        if row["state"] in ("over-budget", "out-of-memory", "failed") and row["reason"]:
+            reasons.append(f"{', '.join(_label(key, row[key], labels) for key in keys)}: {row['reason']}")
     notes = ["Mean ± standard deviation (number of runs), in per cent."]
-    return Table(frame, [*notes, *(f"{mark}: {text}." for text, mark in marks.items()), *reasons])
+    notes += [f"{mark}: {text}." for text, mark in marks.items()]
+    return Table(spread(summary.assign(text=texts), "text", index, columns, labels=labels), notes + reasons)
+
+
+def beside(summary: pd.DataFrame, printed: pd.DataFrame) -> pd.DataFrame:
+    """`summary` with a paper's `mean`, `sd` and `note` as `published`, `published_sd` and so on."""
+    names = {"mean": "published", "sd": "published_sd", "note": "published_note"}
+    both = summary.merge(printed[["model", "dataset", *names]].rename(columns=names), how="left")
+    return both.assign(difference=both["mean"] - both["published"])
+
+
+def published_table(compared: pd.DataFrame, *, labels: Mapping[str, str] | None = None) -> Table:
+    """The rows of `beside` as a grid of "published ± s.d. (ours minus published)"."""
+
+    def text(row: Mapping[Any, Any]) -> str | None:
+        if math.isnan(row["published"]):
+            return row["published_note"]
+        gap = "" if math.isnan(row["difference"]) else f" ({round(row['difference'], 10):+z.2f})"
+        return mean_sd(row["published"], row["published_sd"]) + gap
+
+    frame = spread(compared.assign(text=list(map(text, compared.to_dict("records")))), "text", labels=labels)
+    return Table(frame, ["Published mean ± standard deviation (ours minus published), in per cent."])
+
+
+def spread(
+    rows: pd.DataFrame,
+    value: str,
+    index: str | list[str] = "model",
+    columns: str = "dataset",
+    *,
+    labels: Mapping[str, str] | None = None,
+) -> pd.DataFrame:
+    """`value` as a grid with printed names. Unlike pandas' pivots, it keeps the order and the empty rows."""
+    keys = [index] if isinstance(index, str) else index
+    grid: dict[tuple, dict[str, Any]] = {}
+    for row in rows.to_dict("records"):
+        names = {key.replace("_", " ").capitalize(): _label(key, row[key], labels) for key in keys}
+        line = grid.setdefault(tuple(row[key] for key in keys), dict(names))
+        line[_label(columns, row[columns], labels)] = row.get(value)
+    return pd.DataFrame(list(grid.values()))
+
+
+def _label(key: str, value: Any, labels: Mapping[str, str] | None) -> str:
+    return (labels or {}).get(value, model_label(value) if key == "model" else str(value))

@@ -1,0 +1,161 @@
+"""The experiments of Gapformer (Liu et al., IJCAI 2023): its grids, and its printed numbers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from gnnlib.models.registry import MODELS
+from gnnlib.papers.grids import Plan, level_of, make_cell, pick_datasets, pick_models
+from gnnlib.runs.spec import Cell
+
+GCNS = ("gcn", "gatedgcn", "appnp", "gcnii", "gat", "gatv2", "supergat")
+FOR_HETEROPHILY = ("mlp", "mixhop", "h2gcn", "fagcn", "gprgnn")
+TRANSFORMERS = ("san", "graphormer", "litegt", "unimp", "det", "nagphormer", "ans-gt")
+GAPFORMERS = ("gapformer-no-pooling", "gapformer", "gapformer-local")
+BASELINES = GCNS + FOR_HETEROPHILY + TRANSFORMERS
+FULL_ATTENTION = ("gt-full", "san-full")  # the paper only times these
+
+HOMOPHILIC = ("cora", "citeseer", "pubmed", "dblp", "photo", "physics", "cs", "corafull", "ogbn-arxiv")
+WEBKB = ("cornell-2020", "cornell", "texas", "wisconsin")
+HETEROPHILIC = (*WEBKB, "actor")
+
+ONE_WIDTH = {"hidden": (64,)}
+PAPER = Plan(runs=10, search={"hidden": (64, 128, 256)})
+
+# The laptop profile. A pair that no table below names gets the paper's protocol with a shorter search.
+THREE_RUNS_ON = ("pubmed", "dblp", "photo", "physics", "cs", "corafull", "ogbn-arxiv")
+OVER_5000_NODES = (*THREE_RUNS_ON, "actor")
+OVER_BUDGET = {"graphormer": OVER_5000_NODES, "ans-gt": OVER_5000_NODES}
+THREE_RUNS = {"graphormer": ("cora", "citeseer"), "ans-gt": ("cora", "citeseer")}  # a run takes over a minute
+NO_SEARCH = {"ans-gt": WEBKB}  # a run takes under a minute only at width 64
+
+# Figures 5 to 7, as variant -> (model, settings). The default model is in each, and is trained once.
+Variants = Mapping[str, tuple[str, Mapping[str, Any]]]
+COMPONENTS: Variants = {
+    "complete": ("gapformer", {}),
+    "no LayerNorm": ("gapformer", {"layer_norm": False}),
+    "no residual": ("gapformer", {"residual": False}),
+    "no FFN": ("gapformer", {"feed_forward": False}),
+}
+POOLINGS: Variants = {"no pooling": ("gapformer-no-pooling", {})} | {
+    f"{scope} {label}": (model, {"pooling": label.lower()})
+    for scope, model in (("global", "gapformer"), ("local", "gapformer-local"))
+    for label in ("mean", "max", "SetPool", "SAGPool")
+}
+DEPTHS = (1, 2, 3, 4, 5)
+BETAS = (0, 0.1, 0.5, 1, 2)
+DEPTHS_AND_BETAS: Variants = {
+    f"{key}={value}": ("gapformer", {key: value})
+    for key, values in (("layers", DEPTHS), ("beta", BETAS))
+    for value in values
+}
+
+# Table 4 and Figure 4 time the first epochs of a run: five, or fewer where an epoch takes many seconds.
+TIMED_EPOCHS = 5
+FEWER_TIMED_EPOCHS = {
+    ("gt-full", "cora"): 2,
+    ("san-full", "cora"): 2,
+    ("ans-gt", "cora"): 2,
+    ("gt-full", "photo"): 1,
+    ("san-full", "photo"): 1,
+    ("ans-gt", "photo"): 1,
+}
+SCALING = {
+    "gt-full": (500, 1000, 2000, 3000),
+    "san-full": (500, 1000, 2000, 3000),
+    "gapformer": (2000, 4000, 8000, 16000, 32000),
+    "gapformer-local": (2000, 4000, 8000, 16000, 32000),
+}
+
+
+def laptop_plan(model: str, dataset: str) -> Plan:
+    """What two cores can afford for one cell of Tables 2 and 3."""
+    if dataset in THREE_RUNS_ON or any(dataset in slow.get(model, ()) for slow in (THREE_RUNS, OVER_BUDGET)):
+        return Plan(3, ONE_WIDTH, over_budget=dataset in OVER_BUDGET.get(model, ()))
+    if dataset in NO_SEARCH.get(model, ()):
+        return Plan(10, ONE_WIDTH)
+    return Plan(10, PAPER.search, search_runs=2)
+
+
+def _accuracy_table(
+    own_datasets: Sequence[str],
+    own_models: Sequence[str],
+    profile: str = "laptop",
+    *,
+    datasets: Sequence[str] | None = None,
+    models: Sequence[str] | None = None,
+    runs: int | None = None,
+    epochs: int | None = None,
+) -> list[Cell]:
+    cell = partial(make_cell, recipe="gapformer", profile=profile, paper=PAPER, runs=runs, epochs=epochs)
+    asked_for = pick_models(models, ())
+    return [
+        cell(model, dataset, laptop=laptop_plan(model, dataset))
+        for model in node_models(models, own_models)
+        for dataset in node_datasets(datasets, own_datasets)
+        if model not in FULL_ATTENTION or dataset in WEBKB or model in asked_for
+    ]
+
+
+def _ablation(
+    variants: Variants,
+    profile: str = "laptop",
+    *,
+    datasets: Sequence[str] | None = None,
+    models: Sequence[str] | None = None,
+    runs: int | None = None,
+    epochs: int | None = None,
+) -> list[Cell]:
+    """`models` keeps the variants of those it names. One that has no such variants is a plain reference."""
+    cell = partial(make_cell, recipe="gapformer", profile=profile, paper=PAPER, runs=runs, epochs=epochs)
+    own = [model for model, _ in variants.values()]
+    wanted = node_models(models, own)
+    rows = [(name, model, fixed) for name, (model, fixed) in variants.items() if model in wanted]
+    rows += [("", model, {}) for model in wanted if model not in own]
+    # Cora stands in for Pubmed, of which the committed records have no runs.
+    graphs = ["citeseer", "pubmed", "texas", *["cora"] * (profile == "laptop")]
+    return [
+        cell(model, dataset, laptop=Plan(10 if dataset in WEBKB else 5, ONE_WIDTH), fixed=fixed, variant=name)
+        for name, model, fixed in rows
+        for dataset in node_datasets(datasets, graphs)
+    ]
+
+
+def node_models(given: Sequence[str] | None, default: Sequence[str]) -> list[str]:
+    """`pick_models`, less those that classify only whole graphs: one list may serve both papers."""
+    return [
+        name for name in pick_models(given, default) if name not in MODELS or "node" in MODELS[name].levels
+    ]
+
+
+def node_datasets(given: Sequence[str] | None, default: Sequence[str]) -> list[str]:
+    """`pick_datasets`, less the collections of graphs."""
+    return [name for name in pick_datasets(given, default) if level_of(name) == "node"]
+
+
+table2 = partial(_accuracy_table, HOMOPHILIC, BASELINES + GAPFORMERS)
+table3 = partial(_accuracy_table, HETEROPHILIC, BASELINES + FULL_ATTENTION + GAPFORMERS)
+figure5 = partial(_ablation, COMPONENTS)
+figure6 = partial(_ablation, POOLINGS)
+figure7 = partial(_ablation, DEPTHS_AND_BETAS)
+
+NOTEBOOKS: dict[str, Callable[..., list[Cell]]] = {
+    "gapformer/table2_homophilic": table2,
+    "gapformer/table3_heterophilic": table3,
+    "gapformer/fig5_components": figure5,
+    "gapformer/fig6_pooling_types": figure6,
+    "gapformer/fig7_depth_and_beta": figure7,
+}
+
+
+def published(what: str) -> pd.DataFrame:
+    """The paper's "datasets" (Table 1), "accuracy" (Tables 2 and 3, in per cent) or "cost" (Table 4).
+
+    It prints one Cornell, whose numbers are given here for both of ours.
+    """
+    table = pd.read_csv(Path(__file__).with_name(f"gapformer_{what}.csv"))
+    twin = table[table["dataset"] == "cornell"].assign(dataset="cornell-2020")
+    return pd.concat([twin, table]).sort_index(kind="stable").reset_index(drop=True)
