@@ -1,0 +1,24 @@
+name: test
+
+on: [push, pull_request]
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+          cache-dependency-path: constraints.txt
+      - run: ./run_all.sh --test
+      - name: A rebuild changes no committed file
+        run: |
+          ./run_all.sh
+          git status --short
+          test -z "$(git status --porcelain)"

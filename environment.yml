@@ -1,0 +1,45 @@
+# conda env create -f environment.yml && conda activate gnnlib && ./run_all.sh
+name: gnnlib
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pytorch-cpu=2.13.0
+  - pytorch_geometric=2.7.0
+  - ogb=1.3.6
+  - numba=0.68
+  - numpy=2.*
+  - scipy=1.*
+  - pandas=3.0
+  - scikit-learn=1.9
+  - matplotlib-base=3.11
+  - pillow
+  - charset-normalizer
+  - click
+  - cloudpickle
+  - filelock
+  - jinja2
+  - joblib
+  - platformdirs
+  - psutil
+  - threadpoolctl
+  - tqdm
+  # notebooks
+  - jupyterlab=4
+  - ipykernel
+  - papermill=2
+  # clusters
+  - distributed
+  # tests
+  - hypothesis
+  - mypy
+  - nbval=0.11
+  - pandas-stubs
+  - pytest
+  - pytest-xdist
+  - python-build
+  - ruff
+  # ./run_all.sh adds gnnlib itself with pip
+  - pip
+  - setuptools>=77
