@@ -83,8 +83,8 @@ def assemble(given: Columns, positive: str | None = None, threshold: float | Non
     labels.check_classes(said, len(rows), f"The prediction column of {given.source}")
     if len(counts) > 1 and said and not said.keys() & {*counts, *score_classes}:
         raise InputError(
-            f"In {given.source}, no prediction ({listed(said, 3)}) is one of the labels ({listed(counts, 3)}). "
-            "Name the classes in the same way in both."
+            f"In {given.source}, no prediction ({listed(said, 3)}) is one of the labels "
+            f"({listed(counts, 3)}). Name the classes in the same way in both."
         )
     classes, chosen = _classes(given.source, counts, said, score_classes, positive)
     index = {name: position for position, name in enumerate(classes)}
@@ -168,8 +168,8 @@ def _groups(given: Columns, rows: np.ndarray) -> dict[tuple[str, str], np.ndarra
     codes, keys = pd.factorize(model.codes[rows].astype(np.int64) * len(run.names) + run.codes[rows])
     if len(keys) > MAX_RUNS or len(model.counts(rows)) > MAX_MODELS:
         raise InputError(
-            f"{given.source} has {len(model.counts(rows)):,} models and {len(keys):,} runs, past the limit of "
-            f"{MAX_MODELS} and {MAX_RUNS:,}. Check its model and run columns."
+            f"{given.source} has {len(model.counts(rows)):,} models and {len(keys):,} runs, past the "
+            f"limit of {MAX_MODELS} and {MAX_RUNS:,}. Check its model and run columns."
         )
     parts = np.split(rows[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes))[:-1])
     return {(model[part[0]], run[part[0]]): part for part in parts}

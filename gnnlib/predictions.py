@@ -49,6 +49,10 @@ def _score_class(column: str) -> str | None:
 
 
 def _columns(table: Table, truth: tuple[str, ...]) -> Columns:
+    if len(candidates := [name for name in table.columns if plain(name) in map(plain, truth)]) > 1:
+        raise InputError(
+            f"{table.path} has the columns {listed(candidates)}. Name the true one with --label."
+        )
     label, predicted = table.text(*truth), table.text(*PREDICTION_COLUMNS)
     assert label is not None
     scored = {n: c for n in table.columns if (c := _score_class(n)) is not None and n != table.find(*truth)}
@@ -184,10 +188,8 @@ def _are_scores(values: np.ndarray, known: set[str]) -> bool:
     foreign = distinct[~np.isin(distinct, classes)]
     if (foreign % 1).any():
         return True
-    if (
-        len(known - {"-1"}) > 2
-        or ({name.casefold() for name in known} <= {"true", "false"}
-        and {*distinct} <= {0, 1})
+    if len(known - {"-1"}) > 2 or (
+        {name.casefold() for name in known} <= {"true", "false"} and {*distinct} <= {0, 1}
     ):
         return False
     if not classes and {*distinct} <= {0, 1}:
@@ -196,7 +198,7 @@ def _are_scores(values: np.ndarray, known: set[str]) -> bool:
 
 
 def _matrix_classes(given: Any, width: int, known: set[str]) -> list[str]:
-    """The class of each column: by a DataFrame's header, by position, or in sorted order as in scikit-learn."""
+    """Each column's class: by a DataFrame's header, by position, or sorted as in scikit-learn."""
     header = [_score_class(str(n)) or labels.class_name(tidy(str(n))) for n in getattr(given, "columns", [])]
     positions = [str(position) for position in range(width)]
     if header and known <= set(labels.matching(header, known).values()):

@@ -42,6 +42,19 @@ def listed(names: Iterable[str], most: int = 6) -> str:
     return ", ".join(shown[:most]) + f" and {len(shown) - most:,} more" * (len(shown) > most)
 
 
+def printable(name: str, most: int = 40) -> str:
+    """A name that cannot break a line or send codes to the terminal."""
+    name = "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
+    return name if len(name) <= most else f"{name[: most - 3]}..."
+
+
+def aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    )
+
+
 @dataclass(frozen=True)
 class Text:
     """A column of text: row i holds `names[codes[i]]`. Work on the names is done once, not once a row."""
@@ -178,6 +191,8 @@ def _parse(
             decimal="," if decimal == "," != header.separator else ".",
             skipinitialspace=True,
             low_memory=False,
+            # A binary task is ranked on the last digit. Elsewhere the faster parser is close enough.
+            float_precision="round_trip" if len(others) <= 2 else None,
         )
         lines.append(np.array(starts, dtype=np.int32))
         for position in list(parts):

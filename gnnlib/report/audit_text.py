@@ -5,16 +5,11 @@ from typing import Any
 
 from gnnlib.report.audit_bootstrap import RESAMPLES
 from gnnlib.report.audit_findings import NAMES
+from gnnlib.tabular import aligned, printable
 
 Rows = list[list[str]]  # the first is the header
 MOST_FLIPS = 10
 WIDTH = 100
-
-
-def printable(name: str, most: int = 40) -> str:
-    """A name that cannot break a line or send codes to the terminal."""
-    name = "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
-    return name if len(name) <= most else f"{name[: most - 3]}..."
 
 
 def percent(value: float | None) -> str:
@@ -92,13 +87,6 @@ def class_rows(model: dict[str, Any], most: int) -> Rows:
 def confusion_caption(model: dict[str, Any]) -> str:
     return "Confusion matrix: true classes down, predictions across" + ", summed over runs" * (
         model["runs"] > 1
-    )
-
-
-def aligned(rows: Rows) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
     )
 
 

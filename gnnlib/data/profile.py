@@ -1,0 +1,110 @@
+"""What to know about a graph before training on it."""
+
+import textwrap
+from dataclasses import dataclass
+from html import escape
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from gnnlib.data.dataset import Dataset
+from gnnlib.tabular import aligned, listed, printable
+
+MOST_CLASSES = 30
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """Shows as text when printed, and as tables in a notebook."""
+
+    facts: dict[str, str]
+    classes: list[list[str]]  # the first row is the header
+    notes: list[str]
+
+    def __repr__(self) -> str:
+        width = max(map(len, self.facts))
+        facts = "\n".join(f"{name.ljust(width)}  {value}" for name, value in self.facts.items())
+        notes = "\n".join(
+            textwrap.fill(note, 100, initial_indent="- ", subsequent_indent="  ") for note in self.notes
+        )
+        return f"{facts}\n\n{aligned(self.classes)}\n\n{notes}".rstrip()
+
+    def _repr_html_(self) -> str:
+        def row(cells: list[str], tag: str, side: str) -> str:
+            inner = "".join(f'<{tag} style="text-align: {side}">{escape(cell)}</{tag}>' for cell in cells)
+            return f"<tr>{inner}</tr>\n"
+
+        facts = "".join(row([name, value], "td", "left") for name, value in self.facts.items())
+        classes = "".join(row(cells, "td" if i else "th", "right") for i, cells in enumerate(self.classes))
+        notes = "".join(f"<li>{escape(note)}</li>\n" for note in self.notes)
+        # The two classes keep a notebook from typesetting a name such as $5-$10 as mathematics.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore">\n<table>\n{facts}</table>\n'
+            f"<table>\n{classes}</table>\n<ul>\n{notes}</ul>\n</div>"
+        )
+
+
+def profile(dataset: Dataset) -> Profile:
+    """Class shares, homophily, components, isolated nodes, duplicate edges and classes missing from a split."""
+    y, names = dataset.y.numpy(), dataset.classes
+    sizes = np.bincount(y[y >= 0], minlength=len(names))
+    splits = [dataset.split(seed) for seed in range(max(dataset.fixed_splits, 1))]
+    counts = {
+        part: np.array(
+            [np.bincount(y[getattr(split, part).numpy()], minlength=len(names)) for split in splits]
+        )
+        for part in ("train", "val", "test")
+    }
+    rows = [["Class", f"{dataset.level.title()}s", "Share", "Train", "Validation", "Test"]]
+    for i in sorted(np.argsort(sizes, kind="stable")[:MOST_CLASSES]):
+        in_parts = [f"{part[0, i]:,}" for part in counts.values()]
+        rows.append([printable(names[i]), f"{sizes[i]:,}", f"{sizes[i] / sizes.sum():.1%}", *in_parts])
+
+    notes = [f"The table shows the {MOST_CLASSES} rarest classes."] * (len(names) > MOST_CLASSES)
+    for part, by_split in zip(["training", "validation", "test"], counts.values(), strict=True):
+        if (absent := by_split == 0).any():
+            where = f" in {absent.any(axis=1).sum()} of {len(splits)} splits" * (len(splits) > 1)
+            missing = listed(names[i] for i in np.flatnonzero(absent.any(axis=0)))
+            notes.append(f"Classes missing from the {part} set{where}: {missing}.")
+    if sizes.max() >= 3 * sizes[sizes > 0].min():
+        notes.append(
+            f"The classes are imbalanced: always answering {listed([names[sizes.argmax()]])} has "
+            f"{sizes.max() / sizes.sum():.1%} accuracy. Read balanced accuracy beside it."
+        )
+    if len(names) == 2:
+        notes.append(f"The positive class is {listed(names[1:])}.")
+    return Profile(_facts(dataset), rows, notes + getattr(dataset, "notes", []))
+
+
+def _facts(dataset: Dataset) -> dict[str, str]:
+    adjacency, y = dataset.graph().adjacency, dataset.y.numpy()
+    n_components, component = connected_components(adjacency, connection="strong")
+    labelled = f"{len(y):,}, of which {(y < 0).sum():,} unlabelled"
+    facts = (
+        {"Nodes": labelled}
+        if dataset.level == "node"
+        else {"Graphs": labelled, "Nodes": f"{dataset.num_nodes:,}"}
+    )
+    facts |= {
+        "Edges": f"{adjacency.nnz // 2:,}, without regard to direction",
+        "Duplicate edges": f"{dataset.repeated_edges:,}" + ", dropped" * bool(dataset.repeated_edges),
+        "Self-loops": f"{len(dataset.self_loops):,}" + ", dropped" * bool(len(dataset.self_loops)),
+        "Components": f"{n_components:,}; the largest has {np.bincount(component).max():,} nodes",
+        "Isolated nodes": f"{(np.diff(adjacency.indptr) == 0).sum():,}",
+        "Features": f"{dataset.num_features:,}",
+    }
+    if dataset.level == "node":
+        first, second = y.repeat(np.diff(adjacency.indptr)), y[adjacency.indices]
+        known = (first >= 0) & (second >= 0)
+        facts["Homophily"] = "n/a: no edge joins two labelled nodes"
+        if known.any():
+            chance = np.square(np.bincount(first[known]) / known.sum()).sum()
+            facts["Homophily"] = (
+                f"{(first == second)[known].mean():.2f} of edges between labelled nodes stay in a class "
+                f"({chance:.2f} by chance)"
+            )
+    if isinstance(dataset.splits, str):
+        return facts | {"Splits": f"{dataset.splits}, drawn from each run's seed"}
+    return facts | {
+        "Splits": f"{dataset.fixed_splits} fixed" + "; the table shows the first" * (dataset.fixed_splits > 1)
+    }

@@ -1,0 +1,70 @@
+"""A user's own graph in, and a prediction for each of its nodes out."""
+
+import gzip
+import os
+from collections.abc import Iterable
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from gnnlib.data.dataset import Dataset, Split, from_arrays
+from gnnlib.data.profile import profile
+from gnnlib.data.user_tables import read_arrays
+from gnnlib.errors import InputError
+from gnnlib.tabular import as_cell
+
+__all__ = ["profile", "read_graph", "write_predictions"]
+
+
+class _FromFiles(Dataset):
+    notes: list[str]  # how the files were understood, which the profile tells
+
+
+def read_graph(nodes: str | Path, edges: str | Path) -> Dataset:
+    """Nodes have `id`, `label`, an optional `split`, and features; edges have `source` and `target`."""
+    read = read_arrays(nodes, edges)
+    name = Path(nodes).name.split(".")[0] or "nodes"
+    checked = from_arrays(
+        name, read.x, read.edge_index, read.y, masks=read.masks, classes=read.classes, ids=read.ids
+    )
+    dataset = _FromFiles(**{f.name: getattr(checked, f.name) for f in fields(checked) if f.init})
+    dataset.notes = read.notes
+    return dataset
+
+
+def write_predictions(
+    path: str | Path, dataset: Dataset, model: str, runs: Iterable[tuple[int, Split, np.ndarray]]
+) -> None:
+    """A row for each run and node, the unlabelled too, in the form that `gnnlib audit` reads.
+
+    The scores are logits with every digit: probabilities would tie, and then audit to another AUROC.
+    """
+    path, y = Path(path), dataset.y.numpy()
+    names = np.array([*map(as_cell, dataset.classes), ""], dtype=object)  # the label -1 picks the last
+    ids = np.arange(len(y)) if dataset.ids is None else [*map(as_cell, dataset.ids)]
+    # An existing file is replaced only by a whole one. A device or a pipe is written to, never replaced.
+    direct = path.exists() and not path.is_file()
+    target = path if direct else path.resolve().with_name(f".{path.name}.{os.getpid()}.tmp")
+    opener = gzip.open if path.suffix == ".gz" else open
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with opener(target, "wt", encoding="utf-8", newline="") as file:
+            for written, (run, split, logits) in enumerate(runs):
+                part = np.where(y < 0, "unlabelled", "unused")
+                for name in ("train", "val", "test"):
+                    part[getattr(split, name).numpy()] = name
+                rows = {"id": ids, "model": as_cell(model), "run": run, "split": part, "label": names[y]}
+                scores = {
+                    f"score_{name}": logits[:, i].astype(np.float64) for i, name in enumerate(dataset.classes)
+                }
+                frame = pd.DataFrame({**rows, "pred": names[logits.argmax(axis=1)], **scores})
+                frame.to_csv(file, header=not written, index=False, lineterminator="\n")
+        if not direct:
+            target.replace(path.resolve())
+    except OSError as error:
+        raise InputError(f"Cannot write the predictions to {path}: {error.strerror}.") from error
+    finally:
+        if not direct and target.exists():
+            target.unlink()
