@@ -18,7 +18,8 @@ from gnnlib.runs.records import Record, command
 from gnnlib.runs.spec import Cell, parse_shard
 from gnnlib.runs.store import Store
 from gnnlib.runs.survey import Survey, best_candidate, identified, stored_statistics
-from gnnlib.runs.timing import Timings, duration
+from gnnlib.runs.text import duration
+from gnnlib.runs.timing import Timings
 
 CELL = ["model", "dataset", "variant"]
 SCORES = [f"{part}_{metric}" for part in ("val", "test") for metric in METRICS]
@@ -69,7 +70,7 @@ class Results:
     def cells(self) -> pd.DataFrame:
         """A row for each cell, in order. `runs` counts the finished runs of the chosen candidate."""
         rows = [
-            (*_name(s), s.state, s.done, s.cell.runs, _epochs(s), s.cell.departures, s.reason)
+            (*_name(s), s.state, s.done, s.cell.runs, s.epochs, s.cell.departures, s.reason)
             for s in self._surveys
         ]
         return pd.DataFrame(
@@ -110,7 +111,7 @@ class Results:
 
     @cached_property
     def missing(self) -> pd.DataFrame:
-        """A row for each cell that lacks runs: how many, and their estimated seconds. A shared run counts once."""
+        """The runs that each cell lacks, and their estimated seconds. A shared run counts once."""
         timings = Timings([self._store, Store()], self._device)
         rows, counted = [], set()
         for survey in self._surveys:
@@ -119,7 +120,7 @@ class Results:
             counted |= {(run.key, run.data.name) for run in runs}
             if runs:
                 seconds = sum(timings.seconds(run) or math.nan for run in runs)
-                rows.append((*_name(survey), survey.state, len(runs), _epochs(survey), seconds))
+                rows.append((*_name(survey), survey.state, len(runs), survey.epochs, seconds))
         return pd.DataFrame(rows, columns=[*CELL, "state", "runs", "epochs", "seconds"])
 
     def plan(self) -> str:
@@ -140,10 +141,6 @@ class Results:
 
 def _name(survey: Survey) -> tuple[str, str, str]:
     return survey.model.name, survey.data.name, survey.cell.variant
-
-
-def _epochs(survey: Survey) -> int:
-    return survey.cell.configs[survey.chosen]["epochs"]
 
 
 def _states(survey: Survey) -> Iterator[tuple[tuple[str, str], str]]:

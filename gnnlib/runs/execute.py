@@ -19,10 +19,11 @@ from gnnlib.runs.identity import identify
 from gnnlib.runs.jobs import Job, Reply
 from gnnlib.runs.records import pack, run_record, statistics_record
 from gnnlib.runs.spec import Run
-from gnnlib.runs.timing import duration
+from gnnlib.runs.text import duration
 from gnnlib.training import Outcome, Task, train
 
 DATASETS_KEPT = 8  # most runs take less time than loading their data
+IDLE_BYTES = 1e9  # a worker that holds more after a run gives it back, for the grid counts it as free
 TIMED_EPOCHS = 2  # for an estimate; the first also pays for compiling and caching
 
 _datasets: dict[str | None, Dataset] = {}
@@ -44,6 +45,7 @@ def execute(job: Job, device: str) -> Reply:
         record = run_record(run, "out-of-memory" if full else "failed", reason=machine.reason(error))
         return Reply(record, message=str(error))
     finally:
+        machine.return_memory(above=IDLE_BYTES)
         if device.startswith("cuda") and torch.cuda.is_initialized():
             with suppress(RuntimeError):  # a broken context: the grid replaces this worker
                 torch.cuda.empty_cache()  # other workers share this GPU

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from gnnlib import metrics
 from gnnlib.runs.records import selection
 from gnnlib.runs.survey import Survey
+from gnnlib.runs.text import aligned
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -94,8 +95,9 @@ class Fit:
 
     def _sentences(self) -> list[str]:
         done, cached = len(self._tallies), sum(row["cached"] for row in self._rows)
+        epochs = self.settings["epochs"]
         lines = [
-            f"{self.model} on {self.dataset}: {done} run{'s' * (done != 1)} of {self.settings['epochs']} epochs"
+            f"{self.model} on {self.dataset}: {done} run{'s' * (done != 1)} of {epochs} epochs"
             + (f" ({cached} cached)" if cached else "")
             + f", selected by validation {self.selected_by.replace('_', ' ')}."
         ]
@@ -140,11 +142,3 @@ def _mean(values: list[float | None] | list[float]) -> float | None:
 
 def _percent(value: float | None) -> str:
     return "n/a" if value is None else f"{100 * value:.2f}"
-
-
-def aligned(rows: list[list[str]]) -> str:
-    """A plain table: the first column to the left, the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]) for first, *rest in rows
-    )

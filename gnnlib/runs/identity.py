@@ -99,7 +99,7 @@ def _options(module: type) -> Settings:
 
 
 def locate(dataset: Any) -> Source:
-    """The data meant by a catalog name, a path, a PyG `Data` or a loaded dataset. Only a name loads nothing."""
+    """The data meant by a catalog name, a path, a PyG `Data` or a dataset. A name loads nothing."""
     if isinstance(dataset, Source):
         return dataset
     if isinstance(dataset, str):

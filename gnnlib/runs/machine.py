@@ -1,5 +1,6 @@
 """This machine: its memory, and what a record says about where it was made."""
 
+import ctypes
 import os
 import platform
 import re
@@ -92,6 +93,13 @@ def devices(device: str) -> dict[str, float]:
 def free_memory() -> float:
     """The memory that is free now, within any limit that a container or a batch system has set."""
     return min([psutil.virtual_memory().available, *_cgroup_room()])
+
+
+def return_memory(above: float = 0) -> None:
+    """Hand freed memory back to the system if this process holds over `above` bytes. Training keeps it."""
+    if psutil.Process().memory_info().rss > above:
+        with suppress(OSError, AttributeError, TypeError):  # only glibc has this
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 def _cgroup_room() -> list[int]:

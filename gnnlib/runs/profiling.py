@@ -1,6 +1,5 @@
 """Time one run and find its peak memory. This needs a fresh process, whose peak nothing else has raised."""
 
-import ctypes
 import re
 import sys
 import time
@@ -77,8 +76,8 @@ def profile_run(model: ModelSpec, data: Any, settings: Settings, epochs: int, th
 
 def _reset_peak() -> int:
     """Forget the peak so far, and hand back freed memory, which would hide new needs. Linux only."""
-    with suppress(OSError, AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
+    machine.return_memory()
+    with suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
     return _peak()
 

@@ -64,7 +64,7 @@ class Run:
 
 
 def run_key(model: str, settings: Settings, seed: int, checksum: str | None) -> str:
-    """The name of a run in any store. The data's checksum covers its fixed splits or its rule for splitting."""
+    """A run's name in any store. The data's checksum covers its fixed splits, or its rule for splitting."""
     return digest([model, active(settings), seed, checksum])
 
 

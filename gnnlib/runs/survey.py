@@ -108,6 +108,10 @@ class Survey:
         return sum(self.states[self.run(self.chosen, seed).key] == "done" for seed in self.cell.seeds)
 
     @property
+    def epochs(self) -> int:
+        return self.cell.configs[self.chosen]["epochs"]
+
+    @property
     def state(self) -> str:
         states = set(self.states.values())
         # A candidate that diverged or did not fit has lost; one that was never tried might yet win.

@@ -11,13 +11,6 @@ from gnnlib.runs.store import Store
 from gnnlib.runs.survey import stored_statistics
 
 
-def duration(seconds: float) -> str:
-    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:,.{int(seconds < 10 * length)}f} {unit}"
-    return f"{seconds:.{int(seconds < 10)}f} s"
-
-
 class Timings:
     """Scales the time of the same model on the same dataset, or else on the one nearest in size."""
 

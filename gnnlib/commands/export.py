@@ -1,0 +1,35 @@
+"""`gnnlib export`"""
+
+from pathlib import Path
+
+import click
+
+from gnnlib.commands import store_option
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option(
+    "--select",
+    metavar="METRIC|all",
+    help="The validation metric that picks each run's epoch; all gives a row for each.  "
+    "[default: the dataset's customary one]",
+)
+@click.option(
+    "--kind",
+    type=click.Choice(["run", "statistics", "measurement"]),
+    default="run",
+    show_default=True,
+    help="Training runs, datasets' statistics, or timings and other measurements.",
+)
+@store_option
+def export(file: Path, select: str | None, kind: str, store: Path | None) -> None:
+    """Write the records to FILE as one CSV table, each run with the command that repeats it."""
+    from gnnlib.runs.export import other_table, run_table
+    from gnnlib.runs.store import Store
+
+    records = [record for record in Store(store).require() if record["kind"] == kind]
+    table = run_table(records, select) if kind == "run" else other_table(records)
+    with file.open("w", encoding="utf-8", newline="") as out:
+        table.to_csv(out, index=False, lineterminator="\n")
+    click.echo(f"Wrote {len(table):,} rows to {file}.")

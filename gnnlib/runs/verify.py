@@ -1,0 +1,199 @@
+"""Retrain stored runs on this machine's CPU, and compare."""
+
+import math
+import random
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+from gnnlib.data.dataset import Dataset
+from gnnlib.data.load import load_dataset
+from gnnlib.errors import InputError
+from gnnlib.metrics import scores
+from gnnlib.models.settings import NEUTRAL
+from gnnlib.runs import machine
+from gnnlib.runs.execute import TIMED_EPOCHS, rounded, train_run
+from gnnlib.runs.grid import too_large
+from gnnlib.runs.identity import Source, identify
+from gnnlib.runs.records import Record, pack, selection
+from gnnlib.runs.spec import Run, run_key
+from gnnlib.runs.store import Store
+from gnnlib.training import FIRST_LOSSES, Outcome
+
+LONG_RUN = 60  # seconds; of a longer run only the first losses are repeated
+
+# How far a run may drift on other hardware or versions. The random draws are the same everywhere, so the
+# first loss differs by rounding alone. Adam then amplifies that, until a run ends much as another seed would.
+FIRST_LOSS_TOLERANCE = 1e-3  # relative
+LATER_LOSS_TOLERANCE = 3e-2  # relative; also for the first loss of a graph task, which spans many steps
+SCORE_FLOOR = 0.01  # a score on n items may move by SCORE_FLOOR + SCORE_SPREAD / √n
+SCORE_SPREAD = 0.75
+
+
+class Unverifiable(Exception):
+    """Why a record cannot be retrained here."""
+
+
+@dataclass
+class Check:
+    """One record against its repeat. A gap is the largest difference, as a share of its tolerance."""
+
+    model: str
+    dataset: str
+    seed: int
+    key: str
+    compared: str = "nothing"  # or "losses", or "losses and scores"
+    exact: bool = False  # whether they had to be identical
+    gaps: dict[str, float] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+
+def sample(store: Store, size: int, seed: int, skipped: Counter[str], full: bool = False) -> Iterator[Check]:
+    """Check `size` random finished runs. Those that cannot be retrained here are counted in `skipped`."""
+    records = [record for record in store if record["kind"] == "run" and record["state"] == "done"]
+    random.Random(seed).shuffle(records)
+    _load.cache_clear()
+    for record in records:
+        if size == 0:
+            return
+        try:
+            yield check(record, full)
+            size -= 1
+        except Unverifiable as why:
+            skipped[str(why)] += 1
+
+
+def check(record: Record, full: bool = False) -> Check:
+    """Retrain one run with its recorded thread count. `full` does so to the end, however long it takes."""
+    result = Check(record["model"], record["dataset"], record["seed"], record["key"])
+    if record["key"] != run_key(record["model"], record["settings"], record["seed"], record["data"]):
+        result.problems.append("its key is not that of its model, settings, seed and data")
+        return result
+    run, dataset = _recall(record)
+    result.problems += _split_problems(record, dataset)
+    made = record["provenance"]
+    here = machine.provenance("cpu", made.get("threads", 1))
+    alike = all(made.get(name) == here[name] for name in ("versions", "hardware", "device"))
+    try:
+        outcome, whole = _repeat(run, dataset, here["threads"], record["seconds"] if alike else None, full)
+    except Exception as error:  # it finished once, so any failure is a mismatch
+        result.problems.append(f"its repeat failed with {machine.reason(error)}")
+        return result
+
+    losses = rounded(outcome.losses)
+    recorded = record["losses"][: len(losses)]
+    result.compared = "losses and scores" if whole else "losses"
+    # Another commit may round differently without a new revision, and the first losses show whether it does.
+    result.exact = alike and (made.get("commit") == here["commit"] or losses == recorded)
+    if len(recorded) != len(losses) or (result.exact and losses != recorded):
+        result.problems.append(f"its first losses are {recorded}, and the repeat's are {losses}")
+    elif not result.exact:
+        _compare_losses(result, recorded, losses, dataset.level)
+    if whole and not result.exact:
+        _compare_scores(result, record, outcome)
+    elif whole and pack(outcome.selected) != record["selected"]:
+        result.problems.append("its selected epochs or their scores differ from the repeat's")
+    return result
+
+
+def _recall(record: Record) -> tuple[Run, Dataset]:
+    try:
+        model = identify(record["model"])
+    except InputError:
+        raise Unverifiable(f"the model {record['model']} is not at hand") from None
+    if model.revision != record["revision"]:
+        raise Unverifiable(f"the records of {model.name} are stale")
+    origin = record.get("origin", ["--dataset", record["dataset"]])
+    dataset = _load(*origin[1::2]) if origin else None
+    if dataset is None or dataset.checksum != record["data"]:
+        raise Unverifiable(f"the data of {record['dataset']} are not at hand")
+    source = Source(record["dataset"], record["data"], record["metric"])
+    run = Run(model, source, NEUTRAL | record["settings"], record["seed"])
+    if too_large(run, dataset.size(), machine.free_memory())[1]:
+        raise Unverifiable(f"{model.name} on {record['dataset']} needs more memory than there is")
+    return run, dataset
+
+
+@lru_cache(maxsize=32)  # failures too: a download that timed out is not tried for every record
+def _load(source: str, edges: str | None = None) -> Dataset | None:
+    try:
+        if edges is None:
+            return load_dataset(source)
+        from gnnlib.data.user_files import read_graph
+
+        return read_graph(Path(source), Path(edges))
+    except InputError:
+        return None
+
+
+def _split_problems(record: Record, dataset: Dataset) -> list[str]:
+    """What can be checked without training, and so in a long run too."""
+    split = dataset.split(record["seed"])
+    if (split.index, split.checksum) != (record["split"], record.get("split_checksum")):
+        return ["its split is not the one that its seed gives"]
+    for part in ("val", "test"):
+        support = dataset.y[getattr(split, part)].bincount(minlength=dataset.num_classes).tolist()
+        for tally in (result[part] for result in record["selected"]):
+            most = map(min, tally["support"], tally["predicted"])
+            possible = all(correct <= limit for correct, limit in zip(tally["correct"], most, strict=True))
+            if not (possible and tally["support"] == support and sum(tally["predicted"]) == sum(support)):
+                return [f"its {part} counts are impossible on its split"]
+    return []
+
+
+def _repeat(
+    run: Run, dataset: Dataset, threads: int, seconds: float | None, full: bool
+) -> tuple[Outcome, bool]:
+    """The repeat, and whether it is whole. `seconds` is the run's time on a machine like this, if known."""
+    epochs, outcome = run.settings["epochs"], None
+    if seconds is None and not full:
+        ticks = [time.perf_counter()]
+
+        def tick(_: int) -> None:
+            ticks.append(time.perf_counter())
+
+        outcome = train_run(run, dataset, threads=threads, stop_after=TIMED_EPOCHS, on_epoch=tick)
+        seconds = (ticks[-1] - ticks[-2]) * epochs
+    repeated = epochs
+    if seconds and seconds > LONG_RUN and not full:
+        repeated = max(1, min(FIRST_LOSSES, int(epochs * LONG_RUN / seconds)))
+    if outcome is None or repeated > len(outcome.losses):
+        outcome = train_run(run, dataset, threads=threads, stop_after=repeated)
+    return outcome, repeated >= epochs
+
+
+def _compare_losses(result: Check, recorded: list[float], losses: list[float], level: str) -> None:
+    for index, (then, now) in enumerate(zip(recorded, losses, strict=True)):
+        first = index == 0 and level == "node"
+        tolerance = (FIRST_LOSS_TOLERANCE if first else LATER_LOSS_TOLERANCE) * max(abs(now), 0.1)
+        _compare(result, "first_loss" if first else "later_losses", f"loss {index + 1}", then, now, tolerance)
+
+
+def _compare_scores(result: Check, record: Record, outcome: Outcome) -> None:
+    """Each metric at the epoch that it selects. Two near-equal epochs can swap, so epochs may differ."""
+    for metric, repeat in outcome.selected.items():
+        stored = selection(record, metric)
+        for part in ("val", "test"):
+            then, now = stored and scores(stored[part])[metric], scores(repeat[part])[metric]
+            if then is not None and now is not None:
+                tolerance = score_tolerance(metric, repeat[part]["support"])
+                _compare(result, f"{part}_{metric}", f"{part} {metric}", then, now, tolerance)
+            elif then != now:
+                result.problems.append(f"its {part} {metric} is {then}, and the repeat's is {now}")
+
+
+def score_tolerance(metric: str, support: list[int]) -> float:
+    """Few items make a score jumpy. Where classes count equally, the rarest decide how many there are."""
+    present = [count for count in support if count]
+    items = sum(present) if metric == "accuracy" else len(present) ** 2 / sum(1 / count for count in present)
+    return SCORE_FLOOR + SCORE_SPREAD / math.sqrt(items)
+
+
+def _compare(result: Check, name: str, what: str, then: float, now: float, tolerance: float) -> None:
+    gap = abs(then - now) / tolerance
+    result.gaps[name] = max(round(gap, 4), result.gaps.get(name, 0))
+    if not gap <= 1:
+        result.problems.append(f"its {what} is {then:.5g}, and the repeat's is {now:.5g} (± {tolerance:.2g})")
