@@ -1,0 +1,75 @@
+"""Parts that the graph transformers share."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding, gelu
+
+from gnnlib import ops
+from gnnlib.graph import Graph
+from gnnlib.models.base import Model
+from gnnlib.sparse import Features, Pattern
+
+Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+class ByRows(Model):
+    """A model whose `forward(x, graph, rows)` saves work by giving the logits of those nodes alone."""
+
+    def losses(
+        self,
+        x: Features,
+        graph: Graph,
+        rows: Tensor,
+        labels: Tensor,
+        loss: Callable[..., Tensor],
+        progress: float,
+    ) -> Iterator[Tensor]:
+        yield loss(self(x, graph, rows), labels)
+
+
+class PreNorm(nn.Module):
+    """H ← H + Drop(W attend(LN H)), then H ← H + Drop(W₂ GELU(W₁ LN H)), for the given rows of H."""
+
+    def __init__(self, width: int, inner: int, dropout: float) -> None:
+        super().__init__()
+        self.before_attention, self.before_feed = (
+            ops.Finish(width, norm="layer"),
+            ops.Finish(width, norm="layer"),
+        )
+        self.query, self.value, self.out = (ops.Linear(width, width) for _ in range(3))
+        self.key = ops.Linear(width, width, bias=False)  # the softmax would cancel a bias
+        self.widen, self.narrow = ops.Linear(width, inner), ops.Linear(inner, width)
+        self.add = ops.Finish(width, dropout=dropout)
+
+    def forward(self, h: Tensor, attend: Attend, rows: Tensor | None = None) -> Tensor:
+        z = self.before_attention(h)
+        repeats = rows is not None and len(rows) > len(h)
+        q = pick(self.query(z), rows) if repeats else self.query(pick(z, rows))
+        h = self.add(self.out(attend(q, self.key(z), self.value(z))), pick(h, rows))
+        return self.add(self.narrow(gelu(self.widen(self.before_feed(h)))), h)
+
+
+def pick(h: Tensor, rows: Tensor | None) -> Tensor:
+    """h[rows], or all of h. Unlike `index_select`, it sums gradients in a fixed order on a GPU."""
+    return h if rows is None else embedding(rows, h)
+
+
+def sequences(graph: Graph, count: int, queries: int, length: int) -> Pattern:
+    """For `count` sequences laid end to end: each one's `queries` rows listen to its `length` tokens."""
+
+    def compute() -> Pattern:
+        tokens = torch.arange(count * length, device=graph.device).view(count, length)
+        return Pattern.from_table(tokens.repeat_interleave(queries, dim=0), count * length)
+
+    return graph.derived(("sequences", count, queries, length), compute)
+
+
+def by_head(x: Tensor, heads: int) -> Tensor:
+    """`[n, heads * width]` as `[heads, n, width]`."""
+    return x.unflatten(1, (heads, -1)).transpose(0, 1)
+
+
+def join_heads(x: Tensor) -> Tensor:
+    return x.transpose(0, 1).flatten(1)

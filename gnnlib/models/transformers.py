@@ -1,0 +1,310 @@
+"""GT, SAN and LiteGT: one block, and an attention each."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor, nn
+from torch.nn.functional import normalize, pad
+
+from gnnlib import ops
+from gnnlib.errors import InputError
+from gnnlib.graph import Graph
+from gnnlib.models.base import Model, flip_signs
+from gnnlib.models.blocks import by_head, join_heads, pick
+from gnnlib.sparse import Features, Pattern, Sparse
+
+CLAMP = 5.0  # on attention scores, in all three papers
+
+
+class Transformer(Model):
+    """`layers` times H ← BN(H + W Drop(attention(H))), H ← BN(H + W₂ Drop(ReLU(W₁ H))), then an MLP."""
+
+    def __init__(
+        self,
+        embed: nn.Module,
+        attention: Callable[[], nn.Module],
+        d_out: int,
+        *,
+        hidden: int,
+        layers: int,
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        self.embed = embed
+        self.blocks = nn.ModuleList(Block(attention(), hidden, dropout) for _ in range(layers))
+        half, quarter = max(hidden // 2, d_out), max(hidden // 4, d_out)
+        self.head = nn.Sequential(
+            ops.Linear(hidden, half),
+            nn.ReLU(),
+            ops.Linear(half, quarter),
+            nn.ReLU(),
+            ops.Linear(quarter, d_out),
+        )
+
+    def forward(self, x: Features, graph: Graph) -> Tensor:
+        h = self.embed(x, graph)
+        for block in self.blocks:
+            h = block(h, graph)
+        return self.head(h)
+
+
+class FullGT(Transformer):
+    """The Graph Transformer over all pairs of nodes (Dwivedi and Bresson, 2021).
+
+        H(0) = X W + LapPE W',    w_ij = softmax_j(clamp(q_i · k_j / √d', ±5))
+
+    The edges enter only through the Laplacian encoding.
+    Differs from the paper: the head never narrows below the number of classes.
+    """
+
+    def __init__(
+        self, d_in: int, d_out: int, *, hidden: int, heads: int, encoding_size: int, **options: Any
+    ) -> None:
+        embed = AddedEncoding(d_in, hidden, encoding_size)
+        super().__init__(embed, lambda: FullAttention(hidden, heads), d_out, hidden=hidden, **options)
+        self.needs = (("laplacian", encoding_size),)
+
+
+class SAN(Transformer):
+    """The Spectral Attention Network (Kreuzer et al., 2021).
+
+        H(0) = X W ‖ Σ_t Transformer((u_t(i), λ_t) for the lowest eigenpairs t)
+        w_ij ∝ exp(clamp(Σ_c q_ic k_jc e_c / √d', ±5)) on edges
+
+    With `full`, other pairs count too, scaled by `gamma` and with their own q, k and e.
+    Differs from the paper: eigenpairs are those of a node's component; their Transformer has no dropout and a
+    feed-forward layer of twice its width; each layer has its own embedding of "edge" and "non-edge".
+    """
+
+    def __init__(
+        self,
+        d_in: int,
+        d_out: int,
+        *,
+        hidden: int,
+        heads: int,
+        encoding_size: int,
+        full: bool,
+        gamma: float,
+        **options: Any,
+    ) -> None:
+        if hidden < 8:
+            raise InputError(f"SAN needs hidden of at least 8, to hold its learned encoding, not {hidden}.")
+        embed = LearnedEncoding(d_in, hidden, encoding_size)
+        others = gamma if full else 0.0
+        super().__init__(
+            embed, lambda: SpectralAttention(hidden, heads, others), d_out, hidden=hidden, **options
+        )
+        self.needs = (("laplacian", encoding_size), ("eigenvalues", encoding_size))
+
+
+class LiteGT(Transformer):
+    """LiteGT (Chen, Tao and Wong, 2021): GT in which few nodes attend.
+
+    Half the heads weigh neighbours by J_ij, the Jaccard overlap of the two neighbourhoods. In the other half,
+    the ⌈n/75⌉ nodes highest in max_j J_ij − mean_j J_ij − ln deg_i attend as in GT, and the rest take a mean.
+    Differs from the paper: every layer has one width, and a node needs two neighbours to be chosen. Otherwise
+    leaves would take every place, and attention over one neighbour is only its mean.
+    """
+
+    def __init__(
+        self, d_in: int, d_out: int, *, hidden: int, heads: int, encoding_size: int, **options: Any
+    ) -> None:
+        if heads % 2:
+            raise InputError(f"LiteGT has two kinds of head, so heads must be even, not {heads}.")
+        embed = AddedEncoding(d_in, hidden, encoding_size)
+        super().__init__(embed, lambda: LiteAttention(hidden, heads), d_out, hidden=hidden, **options)
+        self.needs = (("laplacian", encoding_size),)
+
+
+class Block(nn.Module):
+    def __init__(self, attention: nn.Module, width: int, dropout: float) -> None:
+        super().__init__()
+        self.attention, self.dropout = attention, dropout
+        # Batch norm would cancel a bias in `out` or `narrow`.
+        self.out, self.narrow = ops.Linear(width, width, bias=False), ops.Linear(2 * width, width, bias=False)
+        self.widen, self.activate = (
+            ops.Linear(width, 2 * width),
+            ops.Finish(2 * width, relu=True, dropout=dropout),
+        )
+        self.after_attention, self.after_feed = (
+            ops.Finish(width, norm="batch"),
+            ops.Finish(width, norm="batch"),
+        )
+
+    def forward(self, h: Tensor, graph: Graph) -> Tensor:
+        h = self.after_attention(
+            h + self.out(ops.dropout(self.attention(h, graph), self.dropout, self.training))
+        )
+        return self.after_feed(h + self.narrow(self.activate(self.widen(h))))
+
+
+class AddedEncoding(nn.Module):
+    def __init__(self, d_in: int, width: int, size: int) -> None:
+        super().__init__()
+        self.features, self.positions, self.size = (
+            ops.Linear(d_in, width),
+            ops.Linear(size, width, bias=False),
+            size,
+        )
+
+    def forward(self, x: Features, graph: Graph) -> Tensor:
+        return self.features(x) + self.positions(
+            flip_signs(graph.encoding("laplacian", self.size), self.training)
+        )
+
+
+class LearnedEncoding(nn.Module):
+    """One post-norm Transformer layer of four heads over each node's eigenpairs, summed.
+
+    A token is two numbers, and its query, key and value are linear in them. So the maps are multiplied out
+    first, and every head attends among the raw pairs: the same function, with no tensor of queries or keys.
+    """
+
+    HEADS = 4
+
+    def __init__(self, d_in: int, hidden: int, size: int) -> None:
+        super().__init__()
+        width, self.size = min(16, hidden // 8 * self.HEADS), size
+        self.features, self.token = ops.Linear(d_in, hidden - width), ops.Linear(2, width)
+        self.query, self.out = ops.Linear(width, width, glorot=True), ops.Linear(width, width)
+        self.key, self.value = (ops.Linear(width, width, bias=False, glorot=True) for _ in range(2))
+        self.feed = nn.Sequential(ops.Linear(width, 2 * width), nn.ReLU(), ops.Linear(2 * width, width))
+        self.after_attention, self.after_feed = (
+            ops.Finish(width, norm="layer"),
+            ops.Finish(width, norm="layer"),
+        )
+
+    def forward(self, x: Features, graph: Graph) -> Tensor:
+        vectors, values, present = graph.derived(
+            ("eigenpairs", self.size), lambda: eigenpairs(graph, self.size)
+        )
+        pairs = torch.stack([flip_signs(vectors, self.training), values], dim=2).to(self.out.weight.dtype)
+        z = self.after_attention(self._attend(pairs, present))
+        z = self.after_feed(z + self.feed(z))
+        return torch.cat([self.features(x), (z * present[:, :, None]).sum(1)], dim=1)
+
+    def _attend(self, pairs: Tensor, present: Tensor) -> Tensor:
+        """Each token's embedding plus its attention, `[n, tokens, width]`."""
+        basis, origin = self.token.weight, self.token(pairs.new_zeros(1, 2))
+        q, q_origin = by_head(basis @ self.query.weight, self.HEADS), by_head(self.query(origin), self.HEADS)
+        k, v = by_head(self.key(basis), self.HEADS), by_head(self.value(basis), self.HEADS)
+        form, offset = (join_heads(part @ k.mT) * k.shape[2] ** -0.5 for part in (q, q_origin))
+        queries = ops.linear(pairs, form, offset[0]).view(len(pairs), -1, 2)
+        # Keys run down the middle axis, where torch's softmax is vectorised.
+        weights = torch.baddbmm(~present[:, :, None] * pairs.new_full((), -1e9), pairs, queries.mT).softmax(1)
+        means = (weights.mT @ pairs).view(*present.shape, -1)
+        onward = (v @ self.out.weight.unflatten(0, (self.HEADS, -1))).flatten(0, 1)
+        constant = origin + self.out(self.value(origin))
+        return ops.linear(torch.cat([pairs, means], dim=2), torch.cat([basis, onward]), constant[0])
+
+
+def eigenpairs(graph: Graph, size: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Each node's `size` lowest eigenvector entries at unit length, their eigenvalues, and which exist."""
+    edges = graph.adjacency + graph.adjacency.T
+    degree, component = np.diff(edges.indptr).clip(min=1), connected_components(edges)[1]
+    trivial = torch.from_numpy(np.sqrt(degree / np.bincount(component, degree)[component])).float()
+    vectors = torch.cat([trivial[:, None].to(graph.device), graph.encoding("laplacian", size)[:, :-1]], dim=1)
+    present = torch.from_numpy(np.arange(size) < np.bincount(component)[component, None]).to(graph.device)
+    return normalize(vectors), pad(graph.encoding("eigenvalues", size)[:, :-1], (1, 0)), present
+
+
+class FullAttention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.query, self.key, self.value = (ops.Linear(width, width, bias=False) for _ in range(3))
+        self.heads = heads
+
+    def forward(self, h: Tensor, graph: Graph) -> Tensor:
+        weights = _all_scores(self.query(h), self.key(h), self.heads).softmax(2)
+        return join_heads(weights @ by_head(self.value(h), self.heads))
+
+
+class SpectralAttention(nn.Module):
+    def __init__(self, width: int, heads: int, gamma: float) -> None:
+        super().__init__()
+        self.edges, self.others = PairKind(width), PairKind(width) if gamma else None
+        self.value, self.heads, self.gamma = ops.Linear(width, width, bias=False), heads, gamma
+
+    def forward(self, h: Tensor, graph: Graph) -> Tensor:
+        edges, v = graph.neighbours, self.value(h)
+        scores = _edge_scores(edges, *self.edges(h), self.heads)
+        if self.others is None:
+            return ops.aggregate(edges, ops.edge_softmax(edges, scores), v)
+        apart = graph.derived(
+            "non-edges", lambda: torch.from_numpy(~graph.within(1).toarray()).to(graph.device)
+        )
+        far = _all_scores(*self.others(h), self.heads).exp() * apart
+        v = pad(v.unflatten(1, (self.heads, -1)), (0, 1), value=1.0)  # the last column sums the weights
+        sums = ops.aggregate(edges, scores.exp(), v.flatten(1)).view_as(v)
+        sums = (sums + self.gamma * (far @ v.transpose(0, 1)).transpose(0, 1)) / (1 + self.gamma)
+        return (sums[:, :, :-1] / (sums[:, :, -1:] + 1e-6)).flatten(1)
+
+
+class PairKind(nn.Module):
+    """Queries and keys for edges, or for non-edges. The kind's embedding e is folded into the queries."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.query, self.key, self.project = (ops.Linear(width, width, bias=False) for _ in range(3))
+        self.embedding = nn.Parameter(torch.randn(1, width))
+
+    def forward(self, h: Tensor) -> tuple[Tensor, Tensor]:
+        return ops.linear(h, self.query.weight * self.project(self.embedding)), self.key(h)
+
+
+class LiteAttention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.query, self.key, self.value, self.overlap_value = (
+            ops.Linear(width, width // 2, bias=False) for _ in range(4)
+        )
+        self.heads = heads // 2
+
+    def forward(self, h: Tensor, graph: Graph) -> Tensor:
+        overlap, chosen, edges = graph.derived("overlaps", lambda: overlaps(graph))
+        v = self.value(h)
+        z = ops.propagate(graph.mean, v)
+        if len(chosen):
+            scores = _edge_scores(edges, self.query(pick(h, chosen)), self.key(h), self.heads)
+            z = z.index_copy(0, chosen, ops.aggregate(edges, ops.edge_softmax(edges, scores), v))
+        return torch.cat([z, ops.propagate(overlap, self.overlap_value(h))], dim=1)
+
+
+def overlaps(graph: Graph) -> tuple[Sparse, Tensor, Pattern]:
+    """The Jaccard weights with rows that sum to one, the nodes that attend, and those nodes' edges."""
+    edges = graph.adjacency.astype(np.float32)
+    degree, flipped = np.diff(edges.indptr), edges.T.tocsr()
+    rows = np.repeat(np.arange(graph.n), degree)
+    parts = []
+    for first in range(0, graph.n, 1024):  # A² at once could fill memory
+        some = edges[first : first + 1024]
+        parts.append((some @ flipped) * some + some)  # one more, so that no edge drops out
+    counts = sp.vstack(parts, format="csr")
+    counts.sort_indices()
+    shared = counts.data.astype(float) - 1
+    jaccard = shared / (degree[rows] + degree[edges.indices] - shared)
+    jaccard = jaccard / (np.bincount(rows, jaccard, graph.n)[rows] + 1e-6) + 1e-6
+    total, peak = np.bincount(rows, jaccard, graph.n), np.zeros(graph.n)
+    np.maximum.at(peak, rows, jaccard)
+    able = np.flatnonzero(degree > 1)
+    importance = peak[able] - total[able] / degree[able] - np.log(degree[able])
+    chosen = able[np.argsort(-importance.round(9), kind="stable")[: math.ceil(graph.n / 75)]]
+    weights = Sparse(graph.neighbours, torch.from_numpy(jaccard / total[rows]).float().to(graph.device))
+    return weights, torch.from_numpy(chosen).to(graph.device), Pattern.from_scipy(edges[chosen], graph.device)
+
+
+def _edge_scores(edges: Pattern, q: Tensor, k: Tensor, heads: int) -> Tensor:
+    return (ops.edge_dot(edges, q, k, heads) * (q.shape[1] // heads) ** -0.5).clamp(-CLAMP, CLAMP)
+
+
+def _all_scores(q: Tensor, k: Tensor, heads: int) -> Tensor:
+    q, k = by_head(q, heads), by_head(k, heads)
+    return nn.functional.hardtanh(
+        (q * q.shape[2] ** -0.5) @ k.mT, -CLAMP, CLAMP
+    )  # a clamp with a fused gradient
