@@ -114,12 +114,12 @@ class Dataset:
         """The counts from which a run's memory is estimated."""
         graph = self.graph()
         degree, nodes = np.diff(graph.adjacency.indptr).astype(np.int64), np.diff(graph.ptr)
-        sparse = isinstance(self.features, Sparse)
+        x = self.features
         return {
             "nodes": graph.n,
             "edges": int(graph.adjacency.nnz),
             "features": self.num_features,
-            "stored_features": len(self.features.values) if sparse else graph.n * self.num_features,
+            "stored_features": len(x.values) if isinstance(x, Sparse) else x.numel(),
             "two_hop_pairs": int(np.minimum(1 + graph.adjacency @ degree, nodes.repeat(nodes)).sum()),
             "graphs": graph.n_graphs,
             "pairs": int(np.square(nodes, dtype=np.int64).sum()) if self.level == "graph" else 0,
