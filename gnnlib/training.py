@@ -1,4 +1,4 @@
-"""The one training loop. It keeps, for every metric, the epoch at which that metric peaked on validation data."""
+"""The one training loop. For every metric it keeps the epoch at which that peaked on validation data."""
 
 import ctypes
 import math
@@ -60,7 +60,7 @@ class Trainer:
         self.model, self.task, self.settings, self.device = model.to(device), task, settings, device
         self.keep_logits, self.outcome, self.epochs_done = keep_logits, Outcome(), 0
         self._best: dict[str, float] = {}
-        self._batches: dict[str, list[tuple[Features, Graph]]] = {}
+        self._batches: dict[str, list[tuple[Any, ...]]] = {}
 
         self.x = normalise_rows(task.x) if settings["normalise"] else task.x
         labels = task.y[task.train]
@@ -147,26 +147,29 @@ class Trainer:
 
     def _predictor(self) -> Callable[[str], np.ndarray]:
         """The logits of `val`, `test` or `all`, computed when first asked for."""
-        if self.task.level == "node":
+        if self.task.level == "node" and not self.model.by_rows:
             logits = self._logits(*self._whole[:2])
             return lambda part: logits if part == "all" else logits[getattr(self.task, part).numpy()]
-        return cache(self._graph_logits)
+        return cache(self._part_logits)
 
-    def _graph_logits(self, part: str) -> np.ndarray:
+    def _part_logits(self, part: str) -> np.ndarray:
         if part not in self._batches:
-            graphs = torch.arange(len(self.task.y)) if part == "all" else getattr(self.task, part)
-            self._batches[part] = [self._batch(some) for some in graphs.split(self.settings["batch_size"])]
-        # Test graphs are read only when validation improves, which must not shift the training's random draws.
+            rows = torch.arange(len(self.task.y)) if part == "all" else getattr(self.task, part)
+            if self.task.level == "node":
+                self._batches[part] = [(*self._whole[:2], rows.to(self.device))]
+            else:
+                self._batches[part] = [self._batch(some) for some in rows.split(self.settings["batch_size"])]
+        # Test rows are read only when validation improves, which must not shift training's random draws.
         with torch.random.fork_rng(devices=[]):
             logits = np.concatenate([self._logits(*batch) for batch in self._batches[part]])
         if part == "all":  # other batches round differently, and predictions must agree with the record
             for known in ("val", "test"):
-                logits[getattr(self.task, known).numpy()] = self._graph_logits(known)
+                logits[getattr(self.task, known).numpy()] = self._part_logits(known)
         return logits
 
-    def _logits(self, x: Features, graph: Graph) -> np.ndarray:
+    def _logits(self, *inputs: Any) -> np.ndarray:
         with torch.no_grad():
-            logits = self.model(x, graph).cpu().double().numpy()
+            logits = self.model(*inputs).cpu().double().numpy()
         if logits.shape[1] != self.task.n_classes:
             raise InputError(f"The model gives {logits.shape[1]} logits for {self.task.n_classes} classes.")
         if not np.isfinite(logits).all():  # argmax would call a row of NaN class 0

@@ -58,7 +58,7 @@ def dense_attention(q, k, v, allowed, heads):
 
 
 @pytest.mark.parametrize("scale", [1, 30])  # 30 overflows a softmax without its shift
-@pytest.mark.parametrize(("heads", "width"), [(2, 3), (4, 16), (1, 83), (2, 128)])
+@pytest.mark.parametrize(("heads", "width"), [(2, 3), (4, 16), (8, 5), (4, 32), (1, 203), (2, 128)])
 def test_attention(allowed, scale, heads, width):
     n, m = allowed.shape
     q, k, v = (randn(rows, heads * width, like=allowed, scale=scale) for rows in (n, m, m))

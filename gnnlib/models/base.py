@@ -18,12 +18,13 @@ from gnnlib.sparse import Features, Sparse
 class Model(nn.Module):
     """`forward(x, graph)` gives logits. The hooks below have defaults that suit most models.
 
-    Random draws come from torch's CPU generator, or `ops.dropout`, so that a seed means the same on any device.
+    Random draws come from torch's CPU generator or `ops.dropout`, so a seed means the same on any device.
     """
 
     needs: tuple[
         tuple[str, int], ...
     ] = ()  # the (kind, size) of each encoding that it will ask the graph for
+    by_rows = False  # whether `forward(x, graph, rows)` saves work by giving those nodes' logits alone
     penalty: Tensor | float = 0.0  # set by `forward` in training, and added to the loss
 
     def prepare(self, x: Features, graph: Graph, train: Tensor, labels: Tensor, val: Tensor) -> None:
@@ -38,8 +39,9 @@ class Model(nn.Module):
         loss: Callable[..., Tensor],
         progress: float,
     ) -> Iterator[Tensor]:
-        """One loss for each optimiser step on this graph or batch. `progress` runs from 0 to 1 over the epochs."""
-        yield loss(self(x, graph).index_select(0, rows), labels) + self.penalty
+        """A loss for each optimiser step on this graph or batch. `progress` is the share of epochs done."""
+        logits = self(x, graph, rows) if self.by_rows else self(x, graph).index_select(0, rows)
+        yield loss(logits, labels) + self.penalty
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": list(self.parameters())}]

@@ -93,7 +93,9 @@ class SAGE(Stack):
 
 
 class GAT(Stack):
-    """Graph attention (Veličković et al., 2018): h_i ← ‖_heads Σ_j softmax_j(LeakyReLU(a·[W h_i ‖ W h_j])) W h_j.
+    """Graph attention (Veličković et al., 2018).
+
+        h_i ← ‖_heads Σ_j softmax_j(LeakyReLU(a·[W h_i ‖ W h_j])) W h_j.
 
     Without `stem` it has the paper's ELU and one output head; with it, the Pitfalls recipe's ReLU.
     """
@@ -162,5 +164,5 @@ class GATLayer(nn.Module):
 
 
 def head_mask(width: int, heads: int) -> Tensor:
-    """`[width, heads]`, one where a feature belongs to a head. It turns a product per head into one product."""
+    """`[width, heads]`, one where a feature belongs to a head. It joins the heads' products in one."""
     return torch.eye(heads).repeat_interleave(width // heads, dim=0)

@@ -125,7 +125,7 @@ class Attention(nn.Module):
 
 
 class Hybrid(nn.Module):
-    """g_i = γ_i local_i + (1 − γ_i) global_i, with γ_i = σ(w · [v_i ‖ local_i ‖ global_i] + b), at first ½."""
+    """g_i = γ_i local_i + (1 − γ_i) global_i, with γ_i = σ(w · [v_i ‖ local_i ‖ global_i] + b)."""
 
     def __init__(self, width: int, local: PooledAttention, whole: PooledAttention) -> None:
         super().__init__()

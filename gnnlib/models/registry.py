@@ -142,7 +142,15 @@ MODELS: dict[str, Entry] = {
     "sgformer": Entry(
         "SGFormer",
         "linear_attention:SGFormer",
-        PLAIN | {"layers": 1, "heads": 1, "gcn_layers": 4, "graph_weight": 0.8, "attention_dropout": 0.2},
+        PLAIN
+        | {
+            "layers": 1,
+            "heads": 1,
+            "gcn_layers": 4,
+            "graph_weight": 0.8,
+            "attention_dropout": 0.2,
+            "attention_decay": 1e-3,
+        },
         footprint=Footprint(50),
     ),
     "nodeformer": Entry(
@@ -151,7 +159,7 @@ MODELS: dict[str, Entry] = {
         PLAIN
         | {"dropout": 0.0, "heads": 4, "random_features": 30, "draws": 10, "tau": 0.25, "edge_loss": 1.0},
         {"lr": 1e-3, "weight_decay": 5e-3},
-        footprint=Footprint(120, ball=8),
+        footprint=Footprint(120),
     ),
     "graphgps": Entry(
         "GraphGPS",

@@ -5,7 +5,7 @@ from typing import Any
 from numpy import ndarray as Array
 
 from gnnlib.ops.launch import inline, kernel
-from gnnlib.ops.simd import load, store, total, unless_dropped, unless_off, zeros
+from gnnlib.ops.simd import get, load, store, total, unless_dropped, unless_off, zeros
 
 TILE = 6  # rows of the product in registers at once: 6 by 64 floats fill 24 of AVX-512's 32
 DEPTH = 128  # terms summed at a time, so that their slice of the right factor stays in cache
@@ -39,12 +39,12 @@ def _tile(
     down, across = steps
     for p in range(first, last):
         row, at = load(b, p * width + column, count, zero), p * across
-        s0 = s0 + a.flat[i0 * down + at] * row
-        s1 = s1 + a.flat[i1 * down + at] * row
-        s2 = s2 + a.flat[i2 * down + at] * row
-        s3 = s3 + a.flat[i3 * down + at] * row
-        s4 = s4 + a.flat[i4 * down + at] * row
-        s5 = s5 + a.flat[i5 * down + at] * row
+        s0 = s0 + get(a, i0 * down + at) * row
+        s1 = s1 + get(a, i1 * down + at) * row
+        s2 = s2 + get(a, i2 * down + at) * row
+        s3 = s3 + get(a, i3 * down + at) * row
+        s4 = s4 + get(a, i4 * down + at) * row
+        s5 = s5 + get(a, i5 * down + at) * row
     store(out, i0 * width + column, count, s0)
     store(out, i1 * width + column, count, s1)
     store(out, i2 * width + column, count, s2)
@@ -121,7 +121,7 @@ def finish(
     residual: Array,
     out: Array,
 ) -> None:
-    """out = residual + dropout(relu(norm(z))). `spread` is 1/σ; by row, it and `centre` are filled in here."""
+    """out = residual + dropout(relu(norm(z))). `spread` is 1/σ; by row, it and `centre` are outputs."""
     width, zero = z.shape[1], zeros(z, 16)
     key, threshold, scale = mask
     for i in range(start, stop if norm == BY_ROW else start):
@@ -204,7 +204,7 @@ def finish_backward(
 
 @kernel
 def recentre(start: int, stop: int, z: Array, centre: Array, spread: Array, pull: Array, d_z: Array) -> None:
-    """The part of batch norm's gradient that flows through the batch's mean and variance, `pull[0]` and `[1]`."""
+    """Take off what flows back through the batch's mean and variance, `pull[0]` and `pull[1]`."""
     width, zero = z.shape[1], zeros(z, 16)
     for i in range(start, stop):
         for column in range(0, width, 16):

@@ -31,7 +31,7 @@ def dropout(x: X, p: float, training: bool) -> X:
 
 
 class Finish(nn.Module):
-    """residual + dropout(relu(norm(z))) over the last axis, each part optional. `norm`: none, batch or layer."""
+    """residual + dropout(relu(norm(z))) over the last axis. `norm` is none, batch or layer."""
 
     def __init__(self, width: int, *, norm: str = "none", relu: bool = False, dropout: float = 0.0) -> None:
         super().__init__()

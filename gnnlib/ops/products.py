@@ -14,7 +14,7 @@ from gnnlib.ops.launch import launch
 from gnnlib.ops.messages import propagate
 from gnnlib.sparse import Features, Sparse
 
-# torch's BLAS leaves AVX-512 unused on AMD processors, at less than half our kernel's rate. Elsewhere it wins.
+# torch's BLAS leaves AVX-512 unused on AMD processors, where it has less than half our kernel's rate.
 OWN_PRODUCT = (
     llvm.get_host_cpu_name().startswith("znver") and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )

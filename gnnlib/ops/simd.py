@@ -100,6 +100,28 @@ def store(_: Any, array: Any, position: Any, count: Any, value: Any) -> Any:
 
 
 @intrinsic
+def get(_: Any, array: Any, position: Any) -> Any:
+    """One element, integers widened. Indexing would test for a negative position, in every inner loop."""
+    returns = types.intp if isinstance(array.dtype, types.Integer) else array.dtype
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        return context.cast(builder, builder.load(builder.gep(data, [args[1]])), array.dtype, returns)
+
+    return returns(array, types.intp), emit
+
+
+@intrinsic
+def put(_: Any, array: Any, position: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(
+            args[2], builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        )
+
+    return types.none(array, types.intp, array.dtype), emit
+
+
+@intrinsic
 def total(_: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         start = args[0].type.element(-0.0)
@@ -107,6 +129,11 @@ def total(_: Any, value: Any) -> Any:
         return _call(builder, name, value, start.type, start, args[0], fastmath=("reassoc",))
 
     return value.dtype(value), emit
+
+
+@intrinsic
+def larger(_: Any, a: Any, b: Any) -> Any:
+    return a(a, b), lambda _, builder, __, args: builder.select(builder.fcmp_ordered(">", *args), *args)
 
 
 @intrinsic
@@ -194,3 +221,4 @@ def _define(operation: Any, instruction: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

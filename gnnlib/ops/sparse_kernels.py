@@ -1,39 +1,55 @@
-"""CPU kernels over the rows of a CSR pattern. Features are `[nodes, heads * width]`, weights `[entries, heads]`.
+"""CPU kernels over the rows of a CSR pattern.
 
+Features are `[nodes, heads * width]` and weights `[entries, heads]`.
 An optional array is passed empty, so that each kernel compiles once.
 """
 
+from math import inf
 from typing import Any
 
 from numpy import ndarray as Array
 
 from gnnlib.ops.launch import inline, kernel
-from gnnlib.ops.simd import exp, load, store, total, zeros
+from gnnlib.ops.simd import exp, get, larger, load, put, store, total, zeros
 
 BLOCK = 32  # rows whose scores stay in the nearest cache between the steps of a fused kernel
 
 
 @inline
-def _weighted_sum(
-    first: int,
-    last: int,
-    indices: Array,
-    weights: Array,
-    order: Array,
-    head: int,
-    x: Array,
-    column: int,
-    count: int,
-    sum_: Any,
-) -> Any:
-    width = x.shape[1]
-    if len(order):
-        for e in range(first, last):
-            sum_ = sum_ + weights[order[e], head] * load(x, indices[e] * width + column, count, sum_)
-    else:
-        for e in range(first, last):
-            sum_ = sum_ + weights[e, head] * load(x, indices[e] * width + column, count, sum_)
+def _entries(indptr: Array, i: int) -> range:
+    return range(get(indptr, i), get(indptr, i + 1))
+
+
+@inline
+def _gather(edges: Any, i: int, head: int, x: Array, column: int, count: int, sum_: Any) -> Any:
+    indptr, indices, weights, order = edges
+    for e in _entries(indptr, i):
+        weight = get(weights, (get(order, e) if len(order) else e) * weights.shape[1] + head)
+        sum_ = sum_ + weight * load(x, get(indices, e) * x.shape[1] + column, count, sum_)
     return sum_
+
+
+@inline
+def _gather_four(
+    edges: Any, i: int, head: int, span: int, x: Array, column: int, count: int, out: Array
+) -> None:
+    """Four narrow heads in one sweep: a short loop costs mostly its mispredicted end."""
+    indptr, indices, weights, order = edges
+    s0 = s1 = s2 = s3 = zeros(x, 16)
+    for e in _entries(indptr, i):
+        w, at = (
+            (get(order, e) if len(order) else e) * weights.shape[1] + head,
+            get(indices, e) * x.shape[1] + column,
+        )
+        s0 = s0 + get(weights, w) * load(x, at, count, s0)
+        s1 = s1 + get(weights, w + 1) * load(x, at + span, count, s0)
+        s2 = s2 + get(weights, w + 2) * load(x, at + 2 * span, count, s0)
+        s3 = s3 + get(weights, w + 3) * load(x, at + 3 * span, count, s0)
+    at = i * x.shape[1] + column
+    store(out, at, count, s0)
+    store(out, at + span, count, s1)
+    store(out, at + 2 * span, count, s2)
+    store(out, at + 3 * span, count, s3)
 
 
 @kernel
@@ -41,23 +57,62 @@ def aggregate(
     start: int, stop: int, indptr: Array, indices: Array, weights: Array, order: Array, x: Array, out: Array
 ) -> None:
     """out[i] = Σ_e weights[order[e]] x[indices[e]], head by head."""
-    width, heads = x.shape[1], weights.shape[1]
+    width, heads, edges = x.shape[1], weights.shape[1], (indptr, indices, weights, order)
     span = width // heads
     for i in range(start, stop):
-        first, last = indptr[i], indptr[i + 1]
+        if span < 64 and heads % 4 == 0:
+            for head in range(0, heads, 4):
+                for done in range(0, span, 16):
+                    _gather_four(edges, i, head, span, x, head * span + done, span - done, out)
+            continue
         for head in range(heads):
             column, end = head * span, (head + 1) * span
-            while column + 64 <= end:
-                wide = _weighted_sum(first, last, indices, weights, order, head, x, column, 64, zeros(x, 64))
-                store(out, i * width + column, 64, wide)
-                column += 64
-            while column < end:
+            while column + 128 <= end:
+                store(out, i * width + column, 128, _gather(edges, i, head, x, column, 128, zeros(x, 128)))
+                column += 128
+            while column + 16 < end:
                 count = end - column
-                narrow = _weighted_sum(
-                    first, last, indices, weights, order, head, x, column, count, zeros(x, 16)
+                store(out, i * width + column, count, _gather(edges, i, head, x, column, count, zeros(x, 64)))
+                column += 64
+            if column < end:
+                count = end - column
+                store(out, i * width + column, count, _gather(edges, i, head, x, column, count, zeros(x, 16)))
+
+
+@inline
+def _product(a: Array, here: int, b: Array, there: int, span: int) -> Any:
+    """Lanes that add up to a[here:here + span] · b[there:there + span]."""
+    zero = zeros(a, 16)
+    sum_ = load(a, here, span, zero) * load(b, there, span, zero)
+    at = 16
+    while at < span:
+        sum_ = sum_ + load(a, here + at, span - at, zero) * load(b, there + at, span - at, zero)
+        at += 16
+    return sum_
+
+
+@inline
+def _dots(
+    start: int,
+    stop: int,
+    indptr: Array,
+    indices: Array,
+    a: Array,
+    b: Array,
+    scale: float,
+    out: Array,
+    span: int,
+) -> None:
+    width, heads, factor = a.shape[1], out.shape[1], a.dtype.type(scale)
+    for i in range(start, stop):
+        for e in _entries(indptr, i):
+            here, there = i * width, get(indices, e) * width
+            for head in range(heads):
+                put(
+                    out,
+                    e * heads + head,
+                    factor * total(_product(a, here + head * span, b, there + head * span, span)),
                 )
-                store(out, i * width + column, count, narrow)
-                column += 16
 
 
 @kernel
@@ -65,70 +120,85 @@ def dot(
     start: int, stop: int, indptr: Array, indices: Array, a: Array, b: Array, scale: float, out: Array
 ) -> None:
     """out[e] = scale a[i] · b[indices[e]], head by head."""
-    width, heads = a.shape[1], out.shape[1]
-    span, zero = width // heads, zeros(a, 16)
-    factor = a.dtype.type(scale)
-    for i in range(start, stop):
-        for e in range(indptr[i], indptr[i + 1]):
-            here, there = i * width, indices[e] * width
-            if span <= 16:
-                for head in range(heads):
-                    at = head * span
-                    out[e, head] = factor * total(
-                        load(a, here + at, span, zero) * load(b, there + at, span, zero)
-                    )
-                continue
-            for head in range(heads):
-                sum_, end = zero, (head + 1) * span
-                for at in range(head * span, end, 16):
-                    sum_ = sum_ + load(a, here + at, end - at, zero) * load(b, there + at, end - at, zero)
-                out[e, head] = factor * total(sum_)
+    span = a.shape[1] // out.shape[1]
+    # With a constant width the compiler unrolls the inner loop.
+    if span == 16:
+        _dots(start, stop, indptr, indices, a, b, scale, out, 16)
+    elif span == 32:
+        _dots(start, stop, indptr, indices, a, b, scale, out, 32)
+    elif span == 128:
+        _dots(start, stop, indptr, indices, a, b, scale, out, 128)
+    else:
+        _dots(start, stop, indptr, indices, a, b, scale, out, span)
 
 
 @kernel
 def add_ends(start: int, stop: int, indptr: Array, indices: Array, a: Array, b: Array, out: Array) -> None:
     """out[e] = a[i] + b[indices[e]]."""
-    for head in range(out.shape[1]):
+    heads = out.shape[1]
+    for head in range(heads):
         for i in range(start, stop):
-            for e in range(indptr[i], indptr[i + 1]):
-                out[e, head] = a[i, head] + b[indices[e], head]
+            for e in _entries(indptr, i):
+                put(out, e * heads + head, get(a, i * heads + head) + get(b, get(indices, e) * heads + head))
 
 
 @kernel
 def row_sums(start: int, stop: int, indptr: Array, values: Array, order: Array, out: Array) -> None:
-    for i in range(start, stop):
-        for head in range(out.shape[1]):
+    heads = out.shape[1]
+    for head in range(heads):
+        for i in range(start, stop):
             sum_ = values.dtype.type(0)
-            for e in range(indptr[i], indptr[i + 1]):
-                sum_ += values[order[e] if len(order) else e, head]
-            out[i, head] = sum_
+            for e in _entries(indptr, i):
+                sum_ += get(values, (get(order, e) if len(order) else e) * heads + head)
+            put(out, i * heads + head, sum_)
+
+
+@inline
+def _softmax(start: int, stop: int, indptr: Array, scores: Array, out: Array, lanes: int, zero: Any) -> None:
+    heads = scores.shape[1]
+    for head in range(0, heads, lanes):
+        for i in range(start, stop):
+            top = zero - inf
+            for e in _entries(indptr, i):
+                top = larger(top, load(scores, e * heads + head, lanes, zero))
+            for e in _entries(indptr, i):
+                store(out, e * heads + head, lanes, load(scores, e * heads + head, lanes, zero) - top)
+    end = get(indptr, stop) * heads
+    for at in range(get(indptr, start) * heads, end, 16):
+        count = min(end - at, 16)
+        store(out, at, count, exp(load(out, at, count, zeros(out, 16))))
+    for head in range(0, heads, lanes):
+        for i in range(start, stop):
+            sum_ = zero
+            for e in _entries(indptr, i):
+                sum_ = sum_ + load(out, e * heads + head, lanes, zero)
+            share = 1 / sum_
+            for e in _entries(indptr, i):
+                store(out, e * heads + head, lanes, load(out, e * heads + head, lanes, zero) * share)
 
 
 @kernel
 def softmax(start: int, stop: int, indptr: Array, scores: Array, out: Array) -> None:
-    """Over each row's entries, head by head. `out` may be `scores`."""
-    heads, zero = scores.shape[1], zeros(scores, 16)
-    for i in range(start, stop):
-        first, last = indptr[i], indptr[i + 1]
-        for head in range(heads if last > first else 0):
-            top = scores[first, head]
-            for e in range(first + 1, last):
-                top = max(top, scores[e, head])
-            for e in range(first, last):
-                out[e, head] = scores[e, head] - top
-    end = indptr[stop] * heads
-    for at in range(indptr[start] * heads, end, 16):
-        count = min(end - at, 16)
-        store(out, at, count, exp(load(out, at, count, zero)))
-    for i in range(start, stop):
-        first, last = indptr[i], indptr[i + 1]
-        for head in range(heads):
-            sum_ = scores.dtype.type(0)
-            for e in range(first, last):
-                sum_ += out[e, head]
-            share = scores.dtype.type(1) / sum_
-            for e in range(first, last):
-                out[e, head] *= share
+    """Over each row's entries, four heads at a time where it can. `out` may be `scores`."""
+    if scores.shape[1] % 4:
+        _softmax(start, stop, indptr, scores, out, 1, zeros(out, 1))
+    else:
+        _softmax(start, stop, indptr, scores, out, 4, zeros(out, 4))
+
+
+@inline
+def _softmax_backward(
+    i: int, indptr: Array, weights: Array, upstream: Array, out: Array, lanes: int, zero: Any
+) -> None:
+    heads = weights.shape[1]
+    for head in range(0, heads, lanes):
+        mean = zero
+        for e in _entries(indptr, i):
+            at = e * heads + head
+            mean = mean + load(weights, at, lanes, zero) * load(upstream, at, lanes, zero)
+        for e in _entries(indptr, i):
+            at = e * heads + head
+            store(out, at, lanes, load(weights, at, lanes, zero) * (load(upstream, at, lanes, zero) - mean))
 
 
 @kernel
@@ -137,13 +207,10 @@ def softmax_backward(
 ) -> None:
     """`out` may be `upstream`."""
     for i in range(start, stop):
-        first, last = indptr[i], indptr[i + 1]
-        for head in range(weights.shape[1]):
-            mean = weights.dtype.type(0)
-            for e in range(first, last):
-                mean += weights[e, head] * upstream[e, head]
-            for e in range(first, last):
-                out[e, head] = weights[e, head] * (upstream[e, head] - mean)
+        if weights.shape[1] % 4:
+            _softmax_backward(i, indptr, weights, upstream, out, 1, zeros(out, 1))
+        else:
+            _softmax_backward(i, indptr, weights, upstream, out, 4, zeros(out, 4))
 
 
 @kernel
