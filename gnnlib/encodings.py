@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse import csgraph, linalg
+from threadpoolctl import ThreadpoolController
 
 from gnnlib.errors import InputError, TooLargeError, match_name
 
@@ -19,8 +20,11 @@ SAME_EIGENVALUE = 1e-10  # across a smaller gap, float64 cannot tell two eigenve
 CHEAP_FACTORS = 1e10  # operations
 FACTORISE_UP_TO = 100_000  # nodes, when the factors may fill in
 RESTARTS = 300
+BLOCK = 32  # walks followed at a time, which keeps memory linear
 # ARPACK draws a vector when its Krylov space closes. scipy before 1.17 seeds that draw itself.
 _SEEDED = {"rng": 0} if "rng" in inspect.signature(linalg.eigsh).parameters else {}
+# The number of threads changes a BLAS's rounding, and a run must repeat to the bit on its own machine.
+_on_one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
 
 Operator = Callable[[np.ndarray], np.ndarray]
 
@@ -33,6 +37,7 @@ def encode(adjacency: sp.csr_array, kind: str, size: int) -> np.ndarray:
     return laplacian(adjacency, size)[KINDS.index(kind)]
 
 
+@_on_one_thread
 def laplacian(adjacency: sp.csr_array, size: int) -> tuple[np.ndarray, np.ndarray]:
     """Each component's smallest non-trivial eigenvectors of I − D^-1/2 A D^-1/2, and their eigenvalues.
 
@@ -51,6 +56,7 @@ def laplacian(adjacency: sp.csr_array, size: int) -> tuple[np.ndarray, np.ndarra
     return vectors, values
 
 
+@_on_one_thread
 def random_walk(adjacency: sp.csr_array, size: int) -> np.ndarray:
     """The probability that a walk is back at its start after 1, 2, ..., `size` steps."""
     returns = _zeros(adjacency, size)
@@ -59,8 +65,9 @@ def random_walk(adjacency: sp.csr_array, size: int) -> np.ndarray:
         if isinstance(walk, np.ndarray):
             returns[nodes] = _diagonals(walk, walk, size)
             continue
-        for first in range(0, n, 64):  # a block of columns at a time keeps memory linear
-            returns[nodes[0, first : first + 64]] = _diagonals(walk, walk[first : first + 64].T, size)
+        walk = walk.astype(np.float32)  # the products wait on memory, so this halves their time
+        for first in range(0, n, BLOCK):
+            returns[nodes[0, first : first + BLOCK]] = _diagonals(walk, walk[first : first + BLOCK].T, size)
     return returns
 
 
@@ -71,7 +78,9 @@ def _diagonals(walk: np.ndarray | sp.csr_array, columns: np.ndarray | sp.sparray
     """
 
     def dot(a: np.ndarray | sp.sparray, b: np.ndarray | sp.sparray) -> np.ndarray:
-        return np.einsum("...ij,...ij->...j", a, b) if isinstance(a, np.ndarray) else (a * b).sum(axis=0)
+        if isinstance(a, np.ndarray):
+            return np.einsum("...ij,...ij->...j", a, b, dtype=np.float64)
+        return (a * b).astype(np.float64).sum(axis=0)
 
     found = np.zeros((*columns.shape[:-2], columns.shape[-1], size))  # no walk returns in one step
     for steps in range(2, size + 1, 2):
