@@ -41,9 +41,9 @@ def execute(path: Path, parameters: Mapping[str, Any], *, progress: bool = False
             kernel_name="python3",
             cwd=path.parent,
             progress_bar=False,
-            log_output=progress,
+            stdout_file=sys.stdout if progress else None,
             stderr_file=sys.stderr if progress else None,
-            extra_arguments=["--IPKernelApp.log_level=ERROR", "--HistoryManager.enabled=False"],
+            extra_arguments=["--IPKernelApp.log_level=CRITICAL", "--HistoryManager.enabled=False"],
         )
     except papermill.PapermillExecutionError as error:
         if issubclass(getattr(errors, error.ename, object), errors.InputError):

@@ -7,8 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from gnnlib.models.registry import MODELS
+from gnnlib.models.registry import MODELS, Settings
 from gnnlib.papers.grids import Plan, level_of, make_cell, pick_datasets, pick_models
+from gnnlib.papers.recipes import recipe_settings
+from gnnlib.runs.identity import model_entry
 from gnnlib.runs.spec import Cell
 
 GCNS = ("gcn", "gatedgcn", "appnp", "gcnii", "gat", "gatv2", "supergat")
@@ -55,14 +57,7 @@ DEPTHS_AND_BETAS: Variants = {
 
 # Table 4 and Figure 4 time the first epochs of a run: five, or fewer where an epoch takes many seconds.
 TIMED_EPOCHS = 5
-FEWER_TIMED_EPOCHS = {
-    ("gt-full", "cora"): 2,
-    ("san-full", "cora"): 2,
-    ("ans-gt", "cora"): 2,
-    ("gt-full", "photo"): 1,
-    ("san-full", "photo"): 1,
-    ("ans-gt", "photo"): 1,
-}
+SLOW_TO_TIME = ("gt-full", "san-full", "ans-gt")  # two epochs, and one on Photo
 SCALING = {
     "gt-full": (500, 1000, 2000, 3000),
     "san-full": (500, 1000, 2000, 3000),
@@ -124,6 +119,18 @@ def _ablation(
     ]
 
 
+def timed_settings(model: str, dataset: str) -> Settings:
+    """The settings whose cost Table 4 and Figure 4 give: the recipe's, at width 64."""
+    return recipe_settings(model_entry(model), dataset, "node", "gapformer", {"hidden": 64})
+
+
+def timed_epochs(model: str, dataset: str, profile: str) -> int | None:
+    """How many epochs are timed. None is all of them."""
+    if profile == "paper":
+        return None
+    return TIMED_EPOCHS if model not in SLOW_TO_TIME else 1 if dataset == "photo" else 2
+
+
 def node_models(given: Sequence[str] | None, default: Sequence[str]) -> list[str]:
     """`pick_models`, less those that classify only whole graphs: one list may serve both papers."""
     return [
@@ -159,3 +166,11 @@ def published(what: str) -> pd.DataFrame:
     table = pd.read_csv(Path(__file__).with_name(f"gapformer_{what}.csv"))
     twin = table[table["dataset"] == "cornell"].assign(dataset="cornell-2020")
     return pd.concat([twin, table]).sort_index(kind="stable").reset_index(drop=True)
+
+
+def printed_lead(first: Sequence[str], second: Sequence[str], datasets: Sequence[str], *, each: bool) -> str:
+    """The paper's lead of the models `first` over `second`: a range over datasets, or over `each` rival."""
+    means = published("accuracy").pivot(index="dataset", columns="model", values="mean").loc[list(datasets)]
+    gaps = means.filter(list(second)).rsub(means.filter(list(first)).mean(axis=1), axis=0)
+    averaged = gaps.mean(axis=0 if each else 1)
+    return f"{averaged.min():+.1f} to {averaged.max():+.1f} points"

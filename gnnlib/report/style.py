@@ -1,6 +1,7 @@
 """How figures look: one colour-blind-safe colour and one marker for each model and each metric."""
 
 import io
+import logging
 import zlib
 from typing import Any
 
@@ -50,6 +51,7 @@ def model_style(model: str) -> dict[str, Any]:
 
 def use() -> None:
     """Apply the style, whatever a `matplotlibrc` on this machine says."""
+    logging.getLogger("fontTools").setLevel(logging.ERROR)  # it frets about the dates in matplotlib's fonts
     matplotlib.rcdefaults()
     settings: dict[Any, Any] = {
         "figure.figsize": (WIDTH, 3.2),

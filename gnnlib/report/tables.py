@@ -139,7 +139,8 @@ def score_table(
     letters = [*string.ascii_lowercase, *(a + b for a in "abc" for b in string.ascii_lowercase)]
     marks = dict(zip(departures(summary), letters, strict=False))
     keys = [*([index] if isinstance(index, str) else index), columns]
-    texts, reasons = [], []
+    texts = []
+    reasons: dict[str, list[str]] = {}
     for row in summary.to_dict("records"):
         if row["n"]:
             mark = ",".join(sorted(marks[text] for text in _departures(row)))
@@ -147,10 +148,12 @@ def score_table(
             continue
         texts.append(why_empty(row["state"]))
         if row["state"] in ("over-budget", "out-of-memory", "failed") and row["reason"]:
-            reasons.append(f"{', '.join(_label(key, row[key], labels) for key in keys)}: {row['reason']}")
+            place = ", ".join(_label(key, row[key], labels) for key in keys if row[key] != "")
+            reasons.setdefault(row["reason"], []).append(place)
     notes = ["Mean ± standard deviation (number of runs), in per cent."]
     notes += [f"{mark}: {text}." for text, mark in marks.items()]
-    return Table(spread(summary.assign(text=texts), "text", index, columns, labels=labels), notes + reasons)
+    notes += [f"{'; '.join(places)}: {reason}" for reason, places in reasons.items()]
+    return Table(spread(summary.assign(text=texts), "text", index, columns, labels=labels), notes)
 
 
 def beside(summary: pd.DataFrame, printed: pd.DataFrame) -> pd.DataFrame:
