@@ -37,7 +37,8 @@ class FSGNN(Model):
         self._smoothed: tuple[Tensor, Graph, list[Tensor]] | None = None
 
     def forward(self, x: Features, graph: Graph) -> Tensor:
-        logits, blocks = self.head.bias, self.head.weight.chunk(len(self.selection))
+        logits: Tensor = self.head.get_parameter("bias")
+        blocks = self.head.weight.chunk(len(self.selection))
         for z, share, block in zip(self._project(x, graph), self.selection.softmax(0), blocks, strict=True):
             # A positive factor passes through ReLU, so it can wait until the rows are narrow.
             factor = share / torch.linalg.vector_norm(z, dim=1, keepdim=True).clamp(min=1e-12)
@@ -51,7 +52,7 @@ class FSGNN(Model):
         if isinstance(x, Tensor) and not x.requires_grad and x.numel() <= smoothing_cost:
             matrices = self._smooth(x, graph, steps)
             return [project(matrix) for project, matrix in zip(self.projections, matrices, strict=True)]
-        routes = [[]] + [[step] * k for step in steps for k in range(1, self.hops + 1)]
+        routes: list[list[Sparse]] = [[]] + [[step] * k for step in steps for k in range(1, self.hops + 1)]
         projected = []
         for project, route in zip(self.projections, routes, strict=True):
             z = ops.linear(x, project.get_parameter("weight"))

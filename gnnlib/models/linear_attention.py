@@ -181,7 +181,8 @@ class KernelAttention(nn.Module):
         summaries = ops.linear(written, z).flatten(1, 2) @ value[:, :-1]
         totals = torch.einsum("nhm,hkm->nhk", queries, noise @ keys.transpose(0, 1))
         read = queries[:, :, None] * (noise.shape[1] * totals).reciprocal().contiguous()[..., None]
-        update = ops.linear(read.flatten(1), summaries.flatten(0, 1), value[:, -1].sum(0) + self.out.bias)
+        bias = value[:, -1].sum(0) + self.out.get_parameter("bias")  # the rows of attention sum to one
+        update = ops.linear(read.flatten(1), summaries.flatten(0, 1), bias)
 
         for relation, strength in zip(relations, self.relation.sigmoid(), strict=False):
             update = update + ops.propagate(relation, _affine(z, (strength[:, None, None] * value).sum(0)))
