@@ -1,7 +1,7 @@
 """From columns of labels and scores to runs that can be scored: the classes, the rows and the decisions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -86,6 +86,9 @@ def assemble(given: Columns, positive: str | None = None, threshold: float | Non
             f"In {given.source}, no prediction ({listed(said, 3)}) is one of the labels "
             f"({listed(counts, 3)}). Name the classes in the same way in both."
         )
+    if said and score_classes == [""] and len(counts) > 2:
+        given, score_classes = replace(given, scores=None), []
+        notes.append("The score column is not used: one score cannot rank more than two classes.")
     classes, chosen = _classes(given.source, counts, said, score_classes, positive)
     index = {name: position for position, name in enumerate(classes)}
     y, guess = label.lookup(index), predicted.lookup(index) if predicted else None
@@ -247,7 +250,12 @@ def _decide(
     if len(score_classes) == 1:
         assert positive is not None
         if decided is not None:
-            return decided, scores[:, 0], None, ""
+            confidences = in_unit_range and scores.min() >= 0.5 and (decided != positive).any()
+            doubt = (
+                "No score is below 0.5. If each is the confidence of its row's prediction, AUROC and AUPRC "
+                f"are wrong: give the probability of {classes[positive]!r} on every row."
+            )
+            return decided, scores[:, 0], None, doubt if confidences else ""
         cut = threshold if threshold is not None else 0.5 if in_unit_range else 0.0
         kind = (
             ""

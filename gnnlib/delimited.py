@@ -199,7 +199,7 @@ def _checked(record: str, fields: list[str], header: Header) -> str:
         return ""
     if len(fields) == width:
         return record
-    if record.lstrip().startswith("#"):
+    if record.lstrip().startswith(("#", "```")):
         return ""
     if len(fields) > width and not "".join(fields[width:]).strip():
         if _names(fields) == header.names:

@@ -1,6 +1,7 @@
 """What users' class and split names mean, decided once for predictions and for graphs."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 
 from gnnlib.errors import InputError
@@ -65,12 +66,17 @@ def label_doubts(classes: Collection[str]) -> list[str]:
     doubts = []
     if "-1" in classes and "0" in classes:
         doubts.append("The label -1 counts as a class. If it means unknown, leave those labels empty.")
-    spellings: dict[str, list[str]] = {}
-    for name in classes:
-        spellings.setdefault(name.casefold(), []).append(name)
-    if alike := [name for group in spellings.values() if len(group) > 1 for name in group]:
-        doubts.append(f"The labels {listed(alike)} differ only in case, and count as different classes.")
+    if alike := spelt_alike(classes):
+        doubts.append(f"The labels {listed(alike)} look alike but count as different classes.")
     return doubts
+
+
+def spelt_alike(names: Iterable[str]) -> list[str]:
+    """Those that differ only in case, width or a full stop. They are not merged: `A` and `a` may be meant."""
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), []).append(name)
+    return [name for group in spellings.values() if len(group) > 1 for name in group]
 
 
 def positive_class(pair: Collection[str], counts: Mapping[str, int]) -> str:

@@ -28,7 +28,7 @@ _NUMBER = {
 
 def plain(name: str) -> str:
     """A name without its case, spaces or punctuation, so that `Y True` is `y_true`."""
-    return re.sub(r"[\W_]", "", name.casefold())
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def as_cell(text: str) -> str:
@@ -191,8 +191,6 @@ def _parse(
             decimal="," if decimal == "," != header.separator else ".",
             skipinitialspace=True,
             low_memory=False,
-            # A binary task is ranked on the last digit. Elsewhere the faster parser is close enough.
-            float_precision="round_trip" if len(others) <= 2 else None,
         )
         lines.append(np.array(starts, dtype=np.int32))
         for position in list(parts):
@@ -225,7 +223,11 @@ def tidy(text: str) -> str:
 
 
 def _bare(text: str) -> str:
-    return re.sub(r"^[$€£]\s?|\s?[$€£%]$", "", text.strip().replace("−", "-").replace("\u202f", " "))
+    """A number as a spreadsheet shows it, less its currency or per cent sign, and with a plain minus."""
+    text = re.sub(
+        r"(?<![\d.,])[$€£]\s?|\s?[$€£%]$", "", unicodedata.normalize("NFKC", text).strip().replace("−", "-")
+    )
+    return f"-{text.strip('()-')}" if re.fullmatch(r"\([\d.,]+\)|[\d.,]+-", text) else text
 
 
 def _decimal_marks(texts: Iterable[str]) -> set[str]:

@@ -45,7 +45,7 @@ class Profile:
 
 
 def profile(dataset: Dataset) -> Profile:
-    """Class shares, homophily, components, isolated nodes, duplicate edges and classes missing from a split."""
+    """Class shares, homophily, components, isolated nodes, duplicates and classes that a split lacks."""
     y, names = dataset.y.numpy(), dataset.classes
     sizes = np.bincount(y[y >= 0], minlength=len(names))
     splits = [dataset.split(seed) for seed in range(max(dataset.fixed_splits, 1))]

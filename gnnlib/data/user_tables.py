@@ -126,6 +126,8 @@ def _features(table: Table, notes: list[str]) -> np.ndarray | sp.csr_array | Non
             ignored.append(f"{listed([name])} ({len(column.names):,} different texts)")
         else:
             categorical[name] = _one_hot(column)
+            if alike := labels.spelt_alike(column.names):
+                notes.append(f"In {listed([name])}, {listed(alike)} look alike but are different categories.")
     if numeric:
         notes.append(f"Numeric features: {listed(numeric)}.")
     if categorical:
@@ -174,7 +176,8 @@ def _edges(path: str | Path, ids: list[str], nodes: Path, notes: list[str]) -> n
         fix = f"Ids are text, so it is not {padded[0]!r}." if padded else "Add the node or remove the edge."
         more = f" {len(broken):,} edges have an unknown end." * (len(broken) > 1)
         raise InputError(
-            f"{table.where(broken[0])}: the {('source', 'target')[side]} {name!r} is not an id in {nodes}. {fix}{more}"
+            f"{table.where(broken[0])}: the {('source', 'target')[side]} {name!r} is not an id in "
+            f"{nodes}. {fix}{more}"
         )
     if unused := [name for name in table.header if name and name not in table.columns]:
         notes.append(f"Edges carry no weights or features, so these columns are not used: {listed(unused)}.")

@@ -14,8 +14,8 @@ NAMES = {
 LOST_RECALL = 0.1
 FEW_ROWS = 10
 REMEDY = (
-    "To win a lost class back, try `gnnlib train` with `--set loss=weighted`, `--set loss=balanced-softmax`, "
-    "`--set adjust=1` or, on a binary task, `--set threshold=validation`. "
+    "To win a lost class back, try gnnlib train with --set loss=weighted, --set loss=balanced-softmax, "
+    "--set adjust=1 or, on a binary task, --set threshold=validation. "
     "notebooks/beyond/rare_classes.ipynb measures what each gains and costs."
 )
 
