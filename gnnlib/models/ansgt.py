@@ -13,6 +13,7 @@ from torch.nn.functional import normalize, pad
 from gnnlib import ops
 from gnnlib.graph import Graph
 from gnnlib.models import blocks
+from gnnlib.models.base import Model
 from gnnlib.sparse import Features, Sparse
 
 HEURISTICS = ("pagerank", "one_hop", "two_hops", "features")
@@ -22,7 +23,7 @@ COARSENING = 10  # nodes for each super-node
 TRIES = 6  # draws with replacement for each place in a sequence
 
 
-class ANSGT(blocks.ByRows):
+class ANSGT(Model):
     """The graph transformer with adaptive node sampling (Zhang et al., 2022).
 
     A node's sequence is itself, `samples` nodes drawn from ψ = Σ_t p_t Q_t, its super-node and a global
@@ -36,6 +37,8 @@ class ANSGT(blocks.ByRows):
     Differs from the paper: an epoch is one batch, with one of each training node's `sequences`; the vote over
     them averages probabilities; clusters grow from the nodes of highest degree, with no spectral coarsening.
     """
+
+    by_rows = True
 
     def __init__(
         self,
@@ -78,10 +81,10 @@ class ANSGT(blocks.ByRows):
         drawn = drawn if rows is None else drawn[:, rows]
         if self.training:
             return self._read(table, drawn[self._epoch % self.sequences], graph)[0]
-        # Parts that fit a processor's cache; on a GPU, few launches.
-        parts = drawn.flatten(0, 1).split(256 if table.is_cpu else 8192)
+        # Parts fit a CPU's cache, or spare a GPU launches. A node's sequences read much the same memory.
+        parts = drawn.transpose(0, 1).flatten(0, 1).split(256 if table.is_cpu else 8192)
         votes = torch.cat([self._read(table, part, graph)[0] for part in parts]).log_softmax(1)
-        return votes.unflatten(0, drawn.shape[:2]).logsumexp(0) - float(np.log(self.sequences))
+        return votes.unflatten(0, (-1, self.sequences)).logsumexp(1) - float(np.log(self.sequences))
 
     def losses(
         self,
@@ -132,11 +135,9 @@ class ANSGT(blocks.ByRows):
             if depth == 0:  # the first layer projects the table, which is shorter than the sequences
                 k, v = blocks.pick(k, tokens.ravel()), blocks.pick(v, tokens.ravel())
             pairs = blocks.sequences(graph, count, queries, length)
-            scores = ops.edge_dot(pairs, q, k, self.heads)
+            bias = ops.linear(near[:, :queries].flatten(0, 2), maps[depth])
             scale = (q.shape[1] // self.heads) ** -0.5
-            weights = ops.edge_softmax(
-                pairs, torch.addmm(scores, near[:, :queries].flatten(0, 2), maps[depth], beta=scale)
-            )
+            weights = ops.edge_softmax(pairs, bias.add(ops.edge_dot(pairs, q, k, self.heads), alpha=scale))
             seen[:] = weights, v
             return ops.aggregate(pairs, ops.dropout(weights, self.attention_dropout, self.training), v)
 

@@ -1,6 +1,6 @@
 """Parts that the graph transformers share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -8,25 +8,9 @@ from torch.nn.functional import embedding, gelu
 
 from gnnlib import ops
 from gnnlib.graph import Graph
-from gnnlib.models.base import Model
-from gnnlib.sparse import Features, Pattern
+from gnnlib.sparse import Pattern
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
-
-
-class ByRows(Model):
-    """A model whose `forward(x, graph, rows)` saves work by giving the logits of those nodes alone."""
-
-    def losses(
-        self,
-        x: Features,
-        graph: Graph,
-        rows: Tensor,
-        labels: Tensor,
-        loss: Callable[..., Tensor],
-        progress: float,
-    ) -> Iterator[Tensor]:
-        yield loss(self(x, graph, rows), labels)
 
 
 class PreNorm(nn.Module):

@@ -10,14 +10,15 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from gnnlib import ops
 from gnnlib.graph import Graph
-from gnnlib.models.blocks import ByRows, PreNorm, by_head, join_heads
+from gnnlib.models.base import Model
+from gnnlib.models.blocks import PreNorm, by_head, join_heads
 from gnnlib.sparse import Features
 
 DEGREES = 64  # larger degrees share the last embedding
 DISTANCES = 20  # likewise; one more bucket holds the pairs that no path joins
 
 
-class Graphormer(ByRows):
+class Graphormer(Model):
     """Graphormer (Ying et al., 2021), for the nodes of one graph.
 
         h_i = x_i W + Emb(indeg_i) + Emb'(outdeg_i),    w_ij = softmax_j(q_i · k_j / √d' + b[dist(i, j)])
@@ -25,6 +26,8 @@ class Graphormer(ByRows):
     The blocks are pre-norm, and share b, which has a number for each head and distance.
     Differs from the paper, which classifies graphs: no graph token, edge encoding or attention dropout.
     """
+
+    by_rows = True
 
     def __init__(
         self, d_in: int, d_out: int, *, hidden: int, layers: int, dropout: float, heads: int

@@ -5,11 +5,12 @@ from torch import Tensor, nn
 
 from gnnlib import ops
 from gnnlib.graph import Graph
-from gnnlib.models.blocks import ByRows, PreNorm, pick, sequences
+from gnnlib.models.base import Model
+from gnnlib.models.blocks import PreNorm, pick, sequences
 from gnnlib.sparse import Features
 
 
-class NAGphormer(ByRows):
+class NAGphormer(Model):
     """The neighbourhood aggregation graph transformer (Chen et al., 2023).
 
         Z_i = Transformer(X'_i W, (Â X')_i W, ..., (Â^K X')_i W),  X' = X ‖ LapPE
@@ -19,6 +20,8 @@ class NAGphormer(ByRows):
     which gives the same tokens and keeps the features sparse.
     Differs from the paper: all training nodes form one batch.
     """
+
+    by_rows = True
 
     def __init__(
         self,
