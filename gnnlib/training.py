@@ -126,7 +126,7 @@ class Trainer:
         if self.settings["threshold"] == "validation":
             offset = offset - np.array([0, best_threshold(y[task.val.numpy()], val[:, 1] - val[:, 0])])
             val = predict("val") + offset
-        on_val = _tally(y[task.val.numpy()], val)
+        on_val = tally(y[task.val.numpy()], val)
         # An undefined score never improves, so its rule keeps the first epoch.
         scores = {name: -1.0 if s is None else s for name, s in metrics.scores(on_val).items()}
         rules = metrics.METRICS if task.n_classes == 2 else metrics.METRICS[:3]
@@ -137,7 +137,7 @@ class Trainer:
         result = {
             "epoch": self.epochs_done,
             "val": on_val,
-            "test": _tally(y[task.test.numpy()], predict("test") + offset),
+            "test": tally(y[task.test.numpy()], predict("test") + offset),
         }
         for name in improved:
             self._best[name] = scores[name]
@@ -226,7 +226,7 @@ def keep_freed_memory() -> None:
         set_option(-1, 2**31 - 1)  # M_TRIM_THRESHOLD
 
 
-def _tally(y: np.ndarray, logits: np.ndarray) -> dict[str, Any]:
+def tally(y: np.ndarray, logits: np.ndarray) -> dict[str, Any]:
     n_classes = logits.shape[1]
     return metrics.tally(
         y, logits.argmax(1), n_classes, logits[:, 1] - logits[:, 0] if n_classes == 2 else None

@@ -109,7 +109,10 @@ def test_learns_on_demo(name):
     demo = load_dataset("demo")
     split = demo.split(0)
     task = Task(demo.features, demo.graph(), demo.y, len(demo.classes), split.train, split.val, split.test)
-    on_val = run(name, task, epochs=30, lr=0.01, dropout=0.1, hidden=32).selected["accuracy"]["val"]
+    cheaper = {
+        key: n for key, n in {"hidden": 32, "heads": 2, "sequences": 2}.items() if key in MODELS[name].options
+    }
+    on_val = run(name, task, epochs=30, lr=0.01, dropout=0.1, **cheaper).selected["accuracy"]["val"]
     assert (
         metrics.scores(on_val)["accuracy"]
         > metrics.baselines(on_val["support"])["majority"]["accuracy"] + 0.2

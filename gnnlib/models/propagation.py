@@ -75,7 +75,7 @@ class GCNII(Model):
 
         H_l = ReLU(((1 - alpha) Â H_l-1 + alpha H_0) ((1 - β_l) I + β_l W_l)),    β_l = ln(1 + theta / l)
 
-    Differs from the paper: one depth, `alpha` and `theta` (its λ) serve all datasets.
+    `theta` is its λ. Differs from the paper: 16 layers on every dataset, where it has 16 to 64.
     """
 
     def __init__(
@@ -104,7 +104,7 @@ class GPRGNN(Model):
         logits = Σ_k γ_k Â^k MLP(X)
 
     γ starts as personalised PageRank's weights and, as in the authors' code, is free of weight decay.
-    Differs from the paper: one `teleport` serves all datasets, where it starts WebKB and Actor near 1.
+    The recipe gives `teleport` and the learning rate its authors' values for each dataset.
     """
 
     def __init__(

@@ -151,7 +151,7 @@ MODELS: dict[str, Entry] = {
             "attention_dropout": 0.2,
             "attention_decay": 1e-3,
         },
-        footprint=Footprint(50),
+        footprint=Footprint(12),
     ),
     "nodeformer": Entry(
         "NodeFormer",
@@ -159,7 +159,7 @@ MODELS: dict[str, Entry] = {
         PLAIN
         | {"dropout": 0.0, "heads": 4, "random_features": 30, "draws": 10, "tau": 0.25, "edge_loss": 1.0},
         {"lr": 1e-3, "weight_decay": 5e-3},
-        footprint=Footprint(120),
+        footprint=Footprint(35),
     ),
     "graphgps": Entry(
         "GraphGPS",
@@ -174,7 +174,7 @@ MODELS: dict[str, Entry] = {
         },
         ADAMW | {"weight_decay": 1e-5, "schedule": "cosine", "warmup": 0.05},
         ("graph",),
-        Footprint(30, edge=10, pair=8),
+        Footprint(12, edge=5, pair=3),
     ),
     "subgraphormer": Entry(
         "Subgraphormer",
@@ -182,6 +182,6 @@ MODELS: dict[str, Entry] = {
         {"hidden": 128, "layers": 5, "dropout": 0.2, "heads": 4},
         {"lr": 1e-3, "weight_decay": 0.0, "batch_size": 32},
         ("graph",),
-        Footprint(wide_pair=9),
+        Footprint(wide_pair=4),
     ),
 }

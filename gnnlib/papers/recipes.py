@@ -31,6 +31,24 @@ _PITFALLS: dict[str, Settings] = {
 }
 
 
+# These two models' authors set how much of a node's own signal survives graph by graph, and their defaults
+# for Cora would handicap them elsewhere. Where they give no value, we take that of a similar graph.
+_BY_DATASET: dict[str, dict[str, Settings]] = {
+    "gcnii": {
+        "citeseer": {"alpha": 0.5},
+        "pubmed": {"alpha": 0.1},
+        "texas": {"alpha": 0.5, "theta": 1.5},
+        **{name: {"alpha": 0.5, "theta": 1.0} for name in ("cornell", "cornell-2020", "wisconsin", "actor")},
+    },
+    "gprgnn": {
+        "pubmed": {"teleport": 0.2, "lr": 0.05},
+        "actor": {"teleport": 0.9},
+        **{name: {"teleport": 1.0, "lr": 0.05} for name in ("texas", "wisconsin")},
+        **{name: {"teleport": 0.9, "lr": 0.05} for name in ("cornell", "cornell-2020")},
+    },
+}
+
+
 def recipe_settings(
     model: str | Entry,
     dataset: str,
@@ -44,6 +62,7 @@ def recipe_settings(
     recipe = match_name(recipe or ("gapformer" if level == "node" else "pitfalls"), RECIPES, "recipe")
     if recipe == "gapformer":
         paper: Settings = {"epochs": 200, "dropout": 0.5, "weight_decay": 5e-4}
+        paper |= _BY_DATASET.get(name, {}).get(dataset, {})
     else:
         epochs = 2000 if level == "node" else 100 if dataset == "ogbg-molhiv" else 300
         paper = {"hidden": 128, "epochs": epochs} | _PITFALLS.get(name, {})

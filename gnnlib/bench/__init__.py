@@ -1,0 +1,1 @@
+"""The speed benchmark: gnnlib beside the same models written with PyG."""
