@@ -98,6 +98,16 @@ def test_full_gt_attends_to_every_node_with_clamped_scores(graph):
     assert_same(layer(h, graph), mix(scores.clamp(-5, 5).exp(), layer.value(h)), layer)
 
 
+def test_gt_adds_its_encoding_and_normalises_after_each_residual(graph, x):
+    model, x = shaken(make("gt-full", encoding_size=4)), x.double()
+    positions = graph.encodings["laplacian", 4] = graph.encoding("laplacian", 4).double()
+    h = model.embed.features(x) + model.embed.positions(positions)
+    for block in model.blocks:
+        h = norm(block.after_attention, h + block.out(block.attention(h, graph)))
+        h = norm(block.after_feed, h + block.narrow(block.widen(h).relu()))
+    assert_same(model(x, graph), model.head(h), model)
+
+
 @pytest.mark.parametrize("name", ["gt-full", "san", "litegt"])
 def test_eigenvectors_are_read_and_their_signs_flip_only_in_training(name, graph, x):
     embed = make(name).embed

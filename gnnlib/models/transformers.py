@@ -22,7 +22,12 @@ CLAMP = 5.0  # on attention scores, in all three papers
 
 
 class Transformer(Model):
-    """`layers` times H ← BN(H + W Drop(attention(H))), H ← BN(H + W₂ Drop(ReLU(W₁ H))), then an MLP."""
+    """`layers` times H ← LN(H + W Drop(attention(H))), H ← LN(H + W₂ Drop(ReLU(W₁ H))), then a linear head.
+
+    The authors train on batches of graphs, and default to batch norm and a tapering MLP head. On one graph,
+    batch statistics let the loss push unlabelled nodes about (GT fell below the majority class on Texas's
+    validation nodes), and the narrow head barely separates the classes in 200 steps.
+    """
 
     def __init__(
         self,
@@ -37,14 +42,7 @@ class Transformer(Model):
         super().__init__()
         self.embed = embed
         self.blocks = nn.ModuleList(Block(attention(), hidden, dropout) for _ in range(layers))
-        half, quarter = max(hidden // 2, d_out), max(hidden // 4, d_out)
-        self.head = nn.Sequential(
-            ops.Linear(hidden, half),
-            nn.ReLU(),
-            ops.Linear(half, quarter),
-            nn.ReLU(),
-            ops.Linear(quarter, d_out),
-        )
+        self.head = ops.Linear(hidden, d_out)
 
     def forward(self, x: Features, graph: Graph) -> Tensor:
         h = self.embed(x, graph)
@@ -59,7 +57,7 @@ class FullGT(Transformer):
         H(0) = X W + LapPE W',    w_ij = softmax_j(clamp(q_i · k_j / √d', ±5))
 
     The edges enter only through the Laplacian encoding.
-    Differs from the paper: the head never narrows below the number of classes.
+    Differs from the paper: layer norm and a linear head; see `Transformer`.
     """
 
     def __init__(
@@ -77,8 +75,8 @@ class SAN(Transformer):
         w_ij ∝ exp(clamp(Σ_c q_ic k_jc e_c / √d', ±5)) on edges
 
     With `full`, other pairs count too, scaled by `gamma` and with their own q, k and e.
-    Differs from the paper: eigenpairs are those of a node's component; their Transformer has no dropout and a
-    feed-forward layer of twice its width; each layer has its own embedding of "edge" and "non-edge".
+    Differs from the paper: layer norm and a linear head; eigenpairs are those of a node's component; their
+    Transformer has no dropout and an inner width of twice its own; each layer embeds "edge" for itself.
     """
 
     def __init__(
@@ -108,8 +106,8 @@ class LiteGT(Transformer):
 
     Half the heads weigh neighbours by J_ij, the Jaccard overlap of the two neighbourhoods. In the other half,
     the ⌈n/75⌉ nodes highest in max_j J_ij − mean_j J_ij − ln deg_i attend as in GT, and the rest take a mean.
-    Differs from the paper: every layer has one width, and a node needs two neighbours to be chosen. Otherwise
-    leaves would take every place, and attention over one neighbour is only its mean.
+    Differs from the paper: layer norm and a linear head; every layer has one width; a node needs two
+    neighbours to be chosen, or leaves would take every place, and attention over one neighbour is its mean.
     """
 
     def __init__(
@@ -126,15 +124,14 @@ class Block(nn.Module):
     def __init__(self, attention: nn.Module, width: int, dropout: float) -> None:
         super().__init__()
         self.attention, self.dropout = attention, dropout
-        # Batch norm would cancel a bias in `out` or `narrow`.
-        self.out, self.narrow = ops.Linear(width, width, bias=False), ops.Linear(2 * width, width, bias=False)
+        self.out, self.narrow = ops.Linear(width, width), ops.Linear(2 * width, width)
         self.widen, self.activate = (
             ops.Linear(width, 2 * width),
             ops.Finish(2 * width, relu=True, dropout=dropout),
         )
         self.after_attention, self.after_feed = (
-            ops.Finish(width, norm="batch"),
-            ops.Finish(width, norm="batch"),
+            ops.Finish(width, norm="layer"),
+            ops.Finish(width, norm="layer"),
         )
 
     def forward(self, h: Tensor, graph: Graph) -> Tensor:
