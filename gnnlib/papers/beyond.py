@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from gnnlib.data.catalog import DATASETS
 from gnnlib.models.registry import MODELS
 from gnnlib.papers import gapformer
 from gnnlib.papers.gapformer import Variants, node_datasets, node_models
@@ -128,11 +127,6 @@ def rare_classes(
             if (model not in MODELS or level in MODELS[model].levels) and (binary or "threshold" not in fixed)
         ]
     return cells
-
-
-def title(dataset: str) -> str:
-    """A dataset's printed name."""
-    return DATASETS[dataset].label if dataset in DATASETS else dataset.rstrip("/").rpartition("/")[2]
 
 
 NOTEBOOKS: dict[str, Callable[..., list[Cell]]] = {

@@ -1,6 +1,6 @@
 """The experiments of "Unpacking Evaluation Pitfalls on Standard GNN Benchmarks", and its printed numbers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -21,18 +21,37 @@ EVERY_MODEL = (*MPNNS, "fsgnn", "sgformer", "nodeformer", "graphgps", "subgrapho
 MULTI_CLASS = ("squirrel-filtered", "collab", "amazon-ratings", "ogbn-arxiv", "actor", "photo")
 BINARY = ("ogbg-molhiv", "cox2", "questions", "minesweeper", "tolokers")
 ADDED = ("actor", "photo", "minesweeper", "tolokers")  # ours, not the paper's
-
-# The metric that the paper sets against each customary one.
-AWARE = {"accuracy": "balanced_accuracy", "auroc": "auprc"}
+BENCHMARKS = tuple(name for name in MULTI_CLASS + BINARY if name not in ADDED)
 
 
 def published(what: str) -> pd.DataFrame:
     """The paper's "datasets" (Tables 1 and 2), "arxiv_classes" (Table 3) or "pairs" (Appendix E).
 
-    `printed` stays text, since its last digit says how closely it should match.
+    The statistics stay text, since the last printed digit says how closely they should match.
     """
     path = Path(__file__).with_name(f"pitfalls_{what}.csv")
-    return pd.read_csv(path, dtype={"printed": str}, keep_default_na=False)
+    return pd.read_csv(path, dtype=dict.fromkeys(("printed", "full", "test"), str), keep_default_na=False)
+
+
+def beside_printed(counted: Mapping[str, Mapping[str, float]]) -> pd.DataFrame:
+    """Tables 1 and 2 for the datasets in `counted`: `printed`, `ours`, and whether it `agrees`, if known."""
+    table = published("datasets")
+    rows = []
+    for dataset, statistic, printed in table[table["dataset"].isin(counted)].itertuples(index=False):
+        value = counted[dataset].get(statistic)
+        ours = None if value is None else f"{value:.{_decimals(printed) + ('.' in printed)}f}"
+        rows.append((dataset, statistic, printed, ours, None if value is None else agrees(printed, value)))
+    return pd.DataFrame(rows, columns=[*table, "ours", "agrees"], dtype=object)
+
+
+def agrees(printed: str, value: float) -> bool:
+    """Whether `value` gives `printed` when it is rounded or cut short. The paper does both."""
+    last_digit = 10.0 ** -_decimals(printed)
+    return bool(-last_digit / 2 <= value - float(printed) < last_digit)
+
+
+def _decimals(printed: str) -> int:
+    return len(printed.partition(".")[2])
 
 
 @cache
@@ -50,7 +69,7 @@ def customary_metric(dataset: str) -> str:
 def title(dataset: str) -> str:
     """A dataset's printed name, which says so if the paper does not use it."""
     label = DATASETS[dataset].label if dataset in DATASETS else Path(dataset).name
-    return label if dataset in MULTI_CLASS + BINARY and dataset not in ADDED else f"{label} (our addition)"
+    return label if dataset in BENCHMARKS else f"{label} (our addition)"
 
 
 def paper_plan(model: str, dataset: str) -> Plan:

@@ -1,6 +1,8 @@
 """A claim, its evidence and its verdict as one row. Each notebook saves its own, and one gathers them."""
 
+import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -44,6 +46,29 @@ def claim(
 def claim_table(claims: Iterable[dict[str, Any]]) -> pd.DataFrame:
     """The rows of `claim` as a table."""
     return pd.DataFrame(list(claims), columns=COLUMNS)
+
+
+def gather(figures: Path) -> pd.DataFrame:
+    """The claims that notebooks saved under `figures`, each with its `source` folder and its `notebook`."""
+    rows = []
+    # A paper's tables come before its figures, and they before its appendix.
+    for path in sorted(figures.glob("*/*_claims.csv"), key=lambda p: (p.name[0] != "t", p.name[0] == "a", p)):
+        origin = {"source": path.parent.name, "notebook": path.name.removesuffix("_claims.csv")}
+        saved = pd.read_csv(path, dtype=str, keep_default_na=False)
+        rows += [origin | row | {"main": row["main"] == "True"} for row in saved.to_dict("records")]
+    return pd.DataFrame(rows, columns=["source", "notebook", *COLUMNS]).astype({"main": bool})
+
+
+def as_markdown(claims: pd.DataFrame, notebooks: str) -> str:
+    """The rows of `gather` as a table. `notebooks` is the way from the page to that folder, for the links."""
+    lines = ["| Claim | Paper | Ours | Verdict | Note |", "|:--|:--|:--|:--|:--|"]
+    for row in claims.to_dict("records"):
+        text = {key: re.sub(r"([\\|*_$<\[\]])", r"\\\1", str(row[key])) for key in COLUMNS}
+        link = f"[{text['claim']}]({notebooks}{row['source']}/{row['notebook']}.ipynb)"
+        ours = text["ours"] + (f" *({text['covers']})*" if text["covers"] else "")
+        cells = [link if row["notebook"] else text["claim"], text["paper"], ours, f"**{text['verdict']}**"]
+        lines.append(f"| {' | '.join([*cells, text['note']])} |")
+    return "\n".join(lines)
 
 
 def _summary(table: pd.DataFrame, above: float, below: float | None, some: bool, unit: str) -> str:

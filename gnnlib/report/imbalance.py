@@ -1,0 +1,77 @@
+"""Tables that show what one score hides, made from a row per run as `Results.runs` has them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from gnnlib.metrics import baselines, per_class
+from gnnlib.report.statistics import pair
+from gnnlib.report.tables import CELL
+
+# The metric that is customarily reported, and the one that the Pitfalls paper sets against it.
+AWARE = {"accuracy": "balanced_accuracy", "auroc": "auprc"}
+
+
+def with_metrics(runs: pd.DataFrame) -> pd.DataFrame:
+    """`runs` with each task's customary `metric`, and the test scores `customary` and `aware`."""
+    binary = runs["test_tally"].map(lambda tally: len(tally["support"]) == 2).astype(bool)
+    return runs.assign(
+        metric=binary.map({True: "auroc", False: "accuracy"}),
+        customary=runs["test_auroc"].where(binary, runs["test_accuracy"]),
+        aware=runs["test_auprc"].where(binary, runs["test_balanced_accuracy"]),
+    )
+
+
+def configuration(settings: Mapping[str, Any]) -> str:
+    """The settings that Appendix C varies, such as "L=3, add"."""
+    parts = [f"L={int(settings['layers'])}"] if pd.notna(settings.get("layers")) else []
+    others = (settings.get(name) for name in ("features", "readout"))
+    return ", ".join(parts + [value for value in others if isinstance(value, str) and value])
+
+
+def named_configurations(runs: pd.DataFrame) -> pd.DataFrame:
+    """`runs` with its `configuration` as the `variant`, so that two configurations can be paired."""
+    return runs.assign(variant=pd.Series(map(configuration, runs.to_dict("records")), runs.index, object))
+
+
+def configuration_pairs(runs: pd.DataFrame, column: str) -> pd.DataFrame:
+    """The differences in `column` between every two variants of one model, each pair once."""
+    pairs = pair(runs, runs, column, on=["model"])
+    return pairs[pairs["variant"] < pairs["variant_rival"]]
+
+
+def class_scores(runs: pd.DataFrame) -> pd.DataFrame:
+    """A row per run and class: its test `support`, `recall` and `f1`. An absent class has no scores."""
+    keys = [*CELL, "seed", "split_checksum"]
+    rows = [
+        {key: run[key] for key in keys} | scores
+        for run in runs[[*keys, "test_tally"]].to_dict("records")
+        for scores in per_class(run["test_tally"])
+    ]
+    types = {"seed": int, "class": int, "support": int, "recall": float, "f1": float}
+    return pd.DataFrame(rows, columns=[*keys, "class", "support", "recall", "f1"]).astype(types)
+
+
+def largest_and_smallest(classes: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The rows of `class_scores` for each dataset's largest class, and those for its smallest that occurs."""
+    size = classes.groupby(["dataset", "class"])["support"].transform("sum")
+    ranked = classes[size > 0].assign(size=size).sort_values(["size", "class"], kind="stable")
+    of_dataset = ranked.groupby("dataset")["class"]
+    largest, smallest = (ranked[ranked["class"] == of_dataset.transform(end)] for end in ("last", "first"))
+    return largest.sort_index(), smallest.sort_index()
+
+
+def trivial_score(runs: pd.DataFrame, metric: str) -> pd.Series:
+    """What always naming the largest class scores on each run's test set."""
+    scores = [baselines(tally["support"])["majority"][metric] for tally in runs["test_tally"]]
+    return pd.Series(scores, runs.index, float)
+
+
+def least_balanced_accuracy(accuracy: float, shares: list[float]) -> float:
+    """The lowest balanced accuracy that `accuracy` allows: its errors fill the rarest classes first."""
+    errors, recalls = 1 - accuracy, []
+    for share in sorted(share for share in shares if share):
+        recalls.append(1 - min(errors, share) / share)
+        errors -= min(errors, share)
+    return sum(recalls) / len(recalls)

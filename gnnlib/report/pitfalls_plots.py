@@ -1,0 +1,174 @@
+"""The Pitfalls paper's figures. A table goes in and axes come out; the notebook adds the legend and saves."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from gnnlib.report.imbalance import trivial_score
+from gnnlib.report.style import BLACK, GREY, METRIC_STYLE, WIDTH, model_label, model_style, say_empty
+from gnnlib.report.tables import why_empty
+
+
+def panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
+    """`count` panels in rows of `columns`, each row `height` inches high."""
+    import matplotlib.pyplot as plt
+
+    columns = max(min(columns, count), 1)
+    rows = max(-(-count // columns), 1)
+    figure, axes = plt.subplots(rows, columns, figsize=(WIDTH, height * rows + 0.6), squeeze=False)
+    for ax in axes.flat[count:]:
+        ax.set_axis_off()
+    return figure, list(axes.flat[:count])
+
+
+def legend(figure: Figure, columns: int = 5) -> None:
+    """One legend under the figure, with each label once."""
+    entries = {
+        label: handle
+        for ax in figure.axes
+        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
+    }
+    if entries:
+        figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+
+
+def why_none(cells: pd.DataFrame) -> str:
+    """Why these cells have no runs to draw."""
+    return ", ".join(dict.fromkeys(map(why_empty, cells["state"]))) or "not in this grid"
+
+
+def heading(name: str, cells: pd.DataFrame) -> str:
+    """A panel's title: its runs and epochs, and a dagger where they depart from the paper."""
+    filled = cells[cells["runs"] > 0]
+    if filled.empty:
+        return name
+    runs, epochs = ("–".join(map(str, sorted({min(v), max(v)}))) for v in (filled["runs"], filled["epochs"]))
+    return f"{name}\n{runs} runs, {epochs} epochs{' †' * any(map(len, filled['departures']))}"
+
+
+def model_rows(ax: Axes, cells: pd.DataFrame) -> dict[str, int]:
+    """Give each cell's model a row, and write in the empty ones why they are."""
+    rows = {model: row for row, model in enumerate(cells["model"])}
+    for cell in cells[cells["runs"] == 0].itertuples():
+        place = {"transform": ax.get_yaxis_transform(), "ha": "center", "va": "center"}
+        ax.text(0.5, rows[cell.model], why_empty(cell.state), color=GREY, fontsize=7.5, **place)
+    ax.set_yticks(range(len(rows)), map(model_label, rows))
+    ax.set_ylim(len(rows) - 0.4, -0.6)
+    ax.grid(axis="x")
+    return rows
+
+
+def plot_metric_gap(runs: pd.DataFrame, cells: pd.DataFrame, metrics: Sequence[str], *, ax: Axes) -> Axes:
+    """Two test metrics for each model on one dataset. Dotted lines: what the largest class alone scores."""
+    rows = model_rows(ax, cells)
+    for shift, metric in zip((-0.15, 0.15), metrics, strict=True):
+        scores = 100 * runs.groupby("model", sort=False)[f"test_{metric}"].agg(["mean", "std"])
+        y = scores.index.map(rows) + shift
+        ax.errorbar(scores["mean"], y, xerr=scores["std"], linestyle="none", **METRIC_STYLE[metric])
+        ax.axvline(100 * trivial_score(runs, metric).mean(), color=METRIC_STYLE[metric]["color"], ls=":")
+    ax.plot([], [], ":", color=GREY, label="Without a model")
+    return ax
+
+
+def plot_class_f1(classes: pd.DataFrame, *, ax: Axes) -> Axes:
+    """Each model's F1 by class, from the largest class to the smallest. `classes` is from `class_scores`."""
+    support = classes.groupby("class")["support"].mean().sort_values(ascending=False, kind="stable")
+    f1 = 100 * classes.groupby(["model", "class"], sort=False)["f1"].agg(["mean", "std"])
+    models = classes["model"].unique()
+    for index, model in enumerate(models):
+        scores = f1.loc[model].loc[support.index]
+        x = np.arange(len(support)) + 0.6 * ((index + 0.5) / len(models) - 0.5)
+        look = {"linestyle": "none", "capsize": 0, "elinewidth": 0.8, "markersize": 4} | model_style(model)
+        ax.errorbar(x, scores["mean"], yerr=scores["std"], **look)
+    crowded = len(support) > 10
+    labels = [f"{name}{' ' if crowded else chr(10)}({size:,.0f})" for name, size in support.items()]
+    ax.set_xticks(range(len(support)), labels, rotation=90 * crowded, fontsize=5 if crowded else 7)
+    ax.set(xlim=(-0.5, len(support) - 0.5), ylim=(-4, 104), ylabel="F1 (%)")
+    ax.grid(axis="y")
+    return ax
+
+
+def metrics_and_classes(
+    runs: pd.DataFrame,
+    classes: pd.DataFrame,
+    cells: pd.DataFrame,
+    metrics: Sequence[str],
+    title: Callable[[str], str],
+) -> Figure:
+    """Figures 1 and 2: a row per dataset, with two metrics on the left and F1 by class on the right."""
+    import matplotlib.pyplot as plt
+
+    groups = dict(iter(cells.groupby("dataset", sort=False)))
+    heights = [max(0.95, 0.2 * len(own)) if own["runs"].any() else 0.3 for own in groups.values()]
+    figure = plt.figure(figsize=(WIDTH, sum(heights) + 0.65 * len(heights) + 0.8))
+    if not groups:
+        say_empty(figure.subplots(), "No dataset of this kind was chosen")
+        return figure
+    axes = figure.subplots(len(groups), 2, squeeze=False, height_ratios=heights, width_ratios=(1, 1.25))
+    for (left, right), (dataset, own) in zip(axes, groups.items(), strict=True):
+        name, _, protocol = heading(title(dataset), own).partition("\n")
+        left.set_title(name, loc="left", fontweight="bold")
+        right.set_title(protocol, loc="right", fontsize=8)
+        if own["runs"].any():
+            plot_metric_gap(runs[runs["dataset"] == dataset], own, metrics, ax=left)
+            plot_class_f1(classes[classes["dataset"] == dataset], ax=right)
+        else:
+            say_empty(left, why_none(own))
+            say_empty(right, f"./run_all.sh --train --only pitfalls -p datasets {dataset}").texts[0].set(
+                size=7
+            )
+    axes[-1, 0].set_xlabel("Test score (%), mean ± s.d.")
+    axes[-1, 1].set_xlabel("Class (test examples), mean ± s.d.")
+    legend(figure)
+    return figure
+
+
+def plot_gains(gains: pd.DataFrame, *, ax: Axes) -> Axes:
+    """Figure 3 for one dataset. `gains` has a row per `pair` and `metric`, with `ours` and `published`."""
+    places = {name: place for place, name in enumerate(gains["pair"].unique())}
+    for shift, (metric, rows) in zip((-0.2, 0.2), gains.groupby("metric", sort=False), strict=False):
+        x, look = rows["pair"].map(places) + shift, METRIC_STYLE[metric]
+        ax.bar(x, rows["ours"].fillna(0), 0.36, color=look["color"], label=look["label"])
+        hollow = {"markerfacecolor": "white", "markeredgecolor": look["color"], "markeredgewidth": 1.3}
+        ax.plot(x, rows["published"], "o", markersize=5.5, **hollow)
+    ax.plot([], [], "o", markerfacecolor="white", color=GREY, label="Published")
+    ax.axhline(0, color=BLACK, linewidth=0.6)
+    ax.set_xticks(range(len(places)), places, fontsize=7)
+    return ax
+
+
+def plot_all_pairs(pairs: pd.DataFrame, similar: float, apart: float, *, ax: Axes) -> Axes:
+    """How far apart two configurations are on the `customary` metric, and on the `aware` one."""
+    for model, rows in pairs.groupby("model", sort=False):
+        look = {"linestyle": "none", "markersize": 3.5, "alpha": 0.8, "clip_on": False} | model_style(model)
+        ax.plot(rows["customary"].abs(), rows["aware"].abs(), **look)
+    right, top = max(ax.get_xlim()[1], 2 * similar), max(ax.get_ylim()[1], 1.5 * apart)
+    ax.fill_between([0, similar], apart, top, color="0.88", linewidth=0, zorder=0, label="Divergent")
+    ax.set(xlim=(0, right), ylim=(0, top))
+    return ax
+
+
+def plot_selection(chosen: Mapping[str, pd.DataFrame], cells: pd.DataFrame, *, ax: Axes) -> Axes:
+    """The `aware` test score of each model on one dataset, under each of two validation metrics."""
+    rows = model_rows(ax, cells)
+    for shift, (metric, runs) in zip((-0.15, 0.15), chosen.items(), strict=True):
+        scores = 100 * runs.groupby("model", sort=False)["aware"].agg(["mean", "std"])
+        look = METRIC_STYLE[metric] | {"linestyle": "none"}
+        ax.errorbar(scores["mean"], scores.index.map(rows) + shift, xerr=scores["std"], **look)
+    return ax
+
+
+def plot_intervals(table: pd.DataFrame, labels: Sequence[str], *, ax: Axes, color: str = BLACK) -> Axes:
+    """The rows of `intervals`, from the top down, against a line at zero."""
+    if table.empty:
+        return say_empty(ax, "no paired runs")
+    reach = (table["high"] - table["difference"]).to_numpy()
+    ax.errorbar(table["difference"], range(len(table)), xerr=reach, fmt="o", color=color)
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    ax.set_yticks(range(len(table)), labels)
+    ax.set_ylim(len(table) - 0.4, -0.6)
+    ax.grid(axis="x")
+    return ax

@@ -1,0 +1,75 @@
+"""What the Pitfalls notebooks compute from runs, and how claims are saved and gathered."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gnnlib import metrics
+from gnnlib.report import imbalance
+from gnnlib.report.claims import as_markdown, claim, claim_table, gather
+from gnnlib.report.tables import Table
+
+
+def run(y, predicted, n_classes, **columns):
+    tally = metrics.tally(np.array(y), np.array(predicted), n_classes, np.array(predicted, float))
+    scores = {f"test_{name}": score for name, score in metrics.scores(tally).items()}
+    names = {"model": "gcn", "dataset": "d", "variant": "", "seed": 0, "split_checksum": "s"}
+    return names | scores | {"test_tally": tally} | columns
+
+
+def test_each_task_gets_its_own_two_metrics():
+    runs = pd.DataFrame([run([0, 0, 0, 1], [0] * 4, 2), run([0, 0, 0, 1, 2], [0] * 5, 3)])
+    found = imbalance.with_metrics(runs)
+    assert found["metric"].tolist() == ["auroc", "accuracy"]
+    assert found[["customary", "aware"]].to_numpy(float).ravel() == pytest.approx([0.5, 0.25, 0.6, 1 / 3])
+    assert imbalance.trivial_score(runs, "accuracy").tolist() == [0.75, 0.6]
+
+
+def test_the_smallest_class_is_one_that_occurs():
+    classes = imbalance.class_scores(pd.DataFrame([run([1, 1, 1, 2], [1, 1, 0, 1], 3)]))
+    assert np.isnan(classes["f1"][0])
+    largest, smallest = imbalance.largest_and_smallest(classes)
+    assert (largest["class"].item(), largest["recall"].item()) == (1, 2 / 3)
+    assert (smallest["class"].item(), smallest["recall"].item()) == (2, 0)
+
+
+def test_each_pair_of_configurations_counts_once():
+    rows = [run([0], [0], 3, layers=n, readout="add", score=n / 100) for n in (1, 3, 7)]
+    rows.append(run([0], [0], 3, model="fsgnn", layers=1, features="all", score=1))
+    runs = imbalance.named_configurations(pd.DataFrame(rows))
+    assert runs["variant"].tolist() == ["L=1, add", "L=3, add", "L=7, add", "L=1, all"]
+    assert imbalance.configuration_pairs(runs, "score")["difference"].tolist() == pytest.approx([-2, -6, -4])
+
+
+@pytest.mark.parametrize("errors", range(11))
+def test_the_floor_of_balanced_accuracy_is_the_worst_way_to_place_the_errors(errors):
+    sizes = np.array([5, 2, 3])
+    ways = [way for way in itertools.product(*map(range, sizes + 1)) if sum(way) == errors]
+    worst = min(np.mean(1 - np.array(way) / sizes) for way in ways)
+    assert imbalance.least_balanced_accuracy(1 - errors / 10, list(sizes / 10)) == pytest.approx(worst)
+
+
+def test_a_claim_names_the_case_that_decides_it():
+    table = pd.DataFrame(
+        {"dataset": ["a", "b", "c"], "runs": [10, 3, 1], "difference": [2.0, -2, 9]}
+        | {"low": [1, -3, np.nan], "high": [3, -1, np.nan]}
+    )
+    every, some = claim("", table), claim("", table, some=True)
+    assert (every["verdict"], some["verdict"]) == ("does not hold", "holds")
+    assert every["ours"] == "of 2 cases, 1 for and 1 against; weakest (b): -2.0 [-3.0, -1.0] points"
+    assert some["ours"].endswith("strongest (a): +2.0 [+1.0, +3.0] points")
+    assert every["covers"] == "a, b; 3 to 10 runs"
+    assert claim("", table[2:])["verdict"] == claim("", None)["verdict"] == "not testable here"
+
+
+def test_saved_claims_come_back_as_they_were(tmp_path):
+    assert gather(tmp_path).empty
+    claims = claim_table([claim("a | b", True, paper="007", main=True), claim("c", None, ours="n/a")])
+    (tmp_path / "pitfalls").mkdir()
+    (tmp_path / "pitfalls/fig1_claims.csv").write_text(Table(claims).to_csv())
+    gathered = gather(tmp_path)
+    assert gathered[claims.columns].to_dict("records") == claims.to_dict("records")
+    line = as_markdown(gathered, "../").splitlines()[2]
+    assert line == r"| [a \| b](../pitfalls/fig1.ipynb) | 007 |  | **holds** |  |"

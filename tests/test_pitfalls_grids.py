@@ -1,0 +1,101 @@
+"""The grids of the Pitfalls paper and of the four open questions."""
+
+import pytest
+
+from gnnlib.errors import InputError
+from gnnlib.papers import beyond, gapformer, pitfalls
+
+
+def by_name(cells):
+    return {(cell.model, cell.dataset): cell for cell in cells}
+
+
+def values(cell, key):
+    return sorted({config[key] for config in cell.configs})
+
+
+@pytest.mark.parametrize(
+    ("model", "dataset", "layers", "count", "hidden", "epochs", "runs", "metric"),
+    [
+        ("gcn", "squirrel-filtered", [1, 3, 4, 5, 7, 10], 6, 128, 2000, 10, "accuracy"),
+        ("gat", "ogbn-arxiv", [1, 3, 5, 7], 4, 128, 2000, 5, "accuracy"),
+        ("fsgnn", "questions", [1, 3, 5], 9, 128, 2000, 10, "auroc"),
+        ("nodeformer", "amazon-ratings", [1, 5], 2, 128, 2000, 10, "accuracy"),
+        ("sage", "ogbg-molhiv", [1, 3, 4, 5, 7], 10, 128, 100, 5, "auroc"),
+        ("gcn", "collab", [1, 3, 4, 5, 7], 10, 128, 300, 5, "accuracy"),
+        ("graphgps", "ogbg-molhiv", [1, 5, 10], 6, 64, 100, 5, "auroc"),
+        ("graphgps", "cox2", [1, 5], 4, 64, 100, 5, "auroc"),
+        ("subgraphormer", "cox2", [5], 2, 128, 100, 5, "auroc"),
+    ],
+)
+def test_the_paper_profile_is_appendix_c(model, dataset, layers, count, hidden, epochs, runs, metric):
+    cell = by_name(pitfalls.figure4("paper"))[model, dataset]
+    assert [values(cell, key) for key in ("layers", "hidden", "epochs")] == [layers, [hidden], [epochs]]
+    assert (len(cell.configs), cell.runs, cell.metric, cell.departures) == (count, runs, metric, ())
+
+
+def test_the_paper_profile_has_none_of_our_additions():
+    cells = pitfalls.figure4("paper")
+    assert {cell.dataset for cell in cells} == set(pitfalls.BENCHMARKS)
+    assert not any(cell.model == "gapformer" or cell.over_budget for cell in cells)
+
+
+def test_the_laptop_profile_marks_what_it_leaves_out():
+    cells = by_name(pitfalls.figure4())
+    assert all(cell.departures for cell in cells.values())
+    assert cells["gcn", "squirrel-filtered"].departures == ("3 runs, not 10", "500 epochs, not 2000")
+    over = {name for name, cell in cells.items() if cell.over_budget}
+    assert over == {("subgraphormer", "ogbg-molhiv"), ("subgraphormer", "collab")}
+
+
+@pytest.mark.parametrize("profile", ["laptop", "paper"])
+def test_every_published_configuration_is_trained(profile):
+    trained = {
+        (cell.dataset, cell.model, config["layers"], config.get("readout", ""))
+        for cell in pitfalls.appendix_e(profile)
+        for config in cell.configs
+    }
+    columns = ["dataset", "model", "layers", "readout"]
+    printed = set(pitfalls.published("pairs")[columns].itertuples(index=False, name=None))
+    assert printed == trained if profile == "laptop" else printed < trained
+
+
+def test_one_list_of_names_serves_every_figure():
+    given = {"datasets": ["Texas", "cox2"], "models": ["fsgnn", "GraphGPS"], "runs": 2, "epochs": 5}
+    assert set(by_name(pitfalls.figure1(**given))) == {("fsgnn", "texas")}
+    assert set(by_name(pitfalls.figure2(**given))) == {("graphgps", "cox2")}
+    for grid in (pitfalls.NOTEBOOKS | beyond.NOTEBOOKS).values():
+        assert all(cell.runs == 2 and values(cell, "epochs") == [5] for cell in grid(**given))
+    with pytest.raises(InputError, match="Did you mean 'cox2'"):
+        pitfalls.figure2(datasets=["cox"])
+
+
+def test_printed_numbers_may_be_rounded_or_cut_short():
+    found = [pitfalls.agrees("0.104", value) for value in (0.1034, 0.1036, 0.1048, 0.1051)]
+    assert found == [False, True, True, False]
+    table = pitfalls.beside_printed({"cox2": {"graphs": 467, "classes": 2}}).set_index("statistic")
+    assert table.loc[["graphs", "classes", "nodes per graph"], "agrees"].tolist() == [False, True, None]
+
+
+def test_rankings_train_nothing_of_their_own():
+    tables = by_name(gapformer.table2() + gapformer.table3())
+    assert all(cell == tables[name] for name, cell in by_name(beyond.rankings()).items())
+
+
+def test_every_model_gets_the_same_search():
+    cells = beyond.fair_baselines(datasets=["texas"])
+    assert {(len(cell.configs), cell.search_runs, cell.runs) for cell in cells} == {(20, 3, 10)}
+    gcn = by_name(cells)["gcn", "texas"]
+    assert (values(gcn, "norm"), values(gcn, "residual")) == (["batch", "layer", "none"], [False, True])
+
+
+def test_each_half_is_the_hybrid_with_one_scope():
+    settings = {cell.variant: cell.configs[0] for cell in beyond.hybrid(datasets=["cora"])}
+    for half, unused in [("global half", {"rings", "tokens"}), ("local half", {"clusters"})]:
+        differing = {key for key, value in settings[half].items() if value != settings["hybrid, mean"][key]}
+        assert differing - unused == {"scope"}
+
+
+def test_a_threshold_is_tried_only_on_binary_tasks():
+    cells = [cell for cell in beyond.rare_classes() if cell.configs[0]["threshold"] != "none"]
+    assert {cell.dataset for cell in cells} == {"minesweeper", "cox2"}

@@ -1,0 +1,59 @@
+"""The Pitfalls and beyond notebooks on stores other than the committed one, which nbval covers."""
+
+import json
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+import gnnlib.notebook
+from gnnlib.papers import beyond, pitfalls
+from gnnlib.report.claims import gather
+
+NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+TABLES = [f"pitfalls/{path.stem}" for path in sorted(NOTEBOOKS.glob("pitfalls/table*.ipynb"))]
+
+
+@pytest.fixture
+def execute(tmp_path, monkeypatch):
+    """Runs a notebook's cells in this process, since a kernel for each would take a minute in all."""
+    monkeypatch.setattr(gnnlib.notebook, "checkout", lambda: tmp_path)
+    monkeypatch.setattr(gnnlib.notebook, "save_figure", lambda *_: b"")
+    (tmp_path / "store").mkdir()
+
+    def run(name, **parameters):
+        names = {}
+        for cell in json.loads((NOTEBOOKS / f"{name}.ipynb").read_text(encoding="utf-8"))["cells"]:
+            if cell["cell_type"] == "code":
+                exec("".join(cell["source"]), names)
+            if "parameters" in cell["metadata"].get("tags", ()):
+                names |= parameters | {"store": str(tmp_path / "store")}
+        return names
+
+    with matplotlib.rc_context():
+        yield run
+
+
+@pytest.mark.parametrize("name", [*TABLES, *pitfalls.NOTEBOOKS, *beyond.NOTEBOOKS])
+def test_an_empty_store_supports_no_verdict(name, execute):
+    claims = gather(execute(name)["nb"].figures)
+    from_records = claims[~claims["claim"].str.contains("scores are possible")]  # arithmetic on the paper
+    assert set(from_records["verdict"]) == {"not testable here"}
+    assert set(from_records["ours"]) == {""}
+
+
+def test_every_tied_pair_is_tested_for_divergence(execute):
+    given = {"datasets": "demo", "models": "gcn,sage", "epochs": 2, "train": True, "jobs": 1}
+    names = execute("pitfalls/fig3_divergent_metrics", similar=100.0, apart=0.0, **given)
+    assert names["counts"].loc["demo", ["pairs", "ties"]].tolist() == [2, 2]
+    assert names["together"]["runs"].tolist() == [3, 3]
+    assert names["together"]["difference"].tolist() == pytest.approx(names["every"]["aware"].abs().tolist())
+
+
+def test_the_budget_curve_ends_at_the_winner(execute):
+    given = {"datasets": "demo", "models": "mlp", "runs": 2, "epochs": 2, "train": True, "jobs": 1}
+    names = execute("beyond/fair_baselines", **given)
+    curve = names["curves"]
+    assert curve["trials"].tolist() == list(range(1, 21))
+    assert curve["validation"].is_monotonic_increasing
+    assert curve["test"].iloc[-1] == pytest.approx(100 * names["chosen"]["test_accuracy"].mean())
