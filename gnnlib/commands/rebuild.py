@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -13,6 +12,7 @@ import click
 import joblib
 
 from gnnlib.commands import notebooks
+from gnnlib.commands.checks import run_checks
 from gnnlib.errors import InputError
 from gnnlib.parameters import EXECUTION, OVERRIDES, PROFILES, STANDARD, parse
 
@@ -50,7 +50,7 @@ def main(test: bool, only: str, pairs: Sequence[tuple[str, str]], **flags: Any) 
         if test and given:
             raise InputError("--test checks the committed notebooks. It takes no option but --only.")
         if test:
-            sys.exit(run_tests(paths))
+            sys.exit(run_checks(ROOT, list(paths.values())))
         if given.get("dry_run"):
             return dry_run(paths, given)
         aside = bool(pairs) or "store" in given or given.get("profile") == "paper"
@@ -183,37 +183,6 @@ def _read(
     except notebooks.NotebookError as error:
         return name, False, str(error)
     return name, True, "".join(warnings).rstrip()
-
-
-def run_tests(paths: Mapping[str, Path]) -> int:
-    """Run every check, even after one fails. Returns the exit status."""
-    pytest = ["pytest", "-q", "-n", "2"]
-    steps = {
-        "lint": ["ruff", "check"],
-        "format": ["ruff", "format", "--check"],
-        "types": ["mypy"],
-        "unit tests": [*pytest, "--dist", "loadfile", "tests"],
-        "notebooks": [
-            *pytest,
-            "--dist",
-            "loadscope",
-            "--nbval",
-            "--nbval-current-env",
-            *map(str, paths.values()),
-        ],
-        "records": ["gnnlib.cli", "verify", "--sample", "3"],
-    }
-    os.environ.pop("GNNLIB_BUILD", None)
-    os.environ.setdefault("OMP_NUM_THREADS", "1")
-    report, status = [], 0
-    for name, command in steps.items():
-        click.echo(f"\n== {name}")
-        start = time.monotonic()
-        failed = subprocess.run([sys.executable, "-m", *command], cwd=ROOT, check=False).returncode != 0
-        report.append(f"{'FAILED' if failed else 'ok':>6}  {name} ({time.monotonic() - start:.0f} s)")
-        status |= failed
-    click.echo("\n" + "\n".join(report))
-    return status
 
 
 if __name__ == "__main__":

@@ -1,0 +1,74 @@
+"""The steps of `./run_all.sh --test`."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import click
+
+from gnnlib.report.export import write
+
+PYTEST = ("pytest", "-q", "-n", "2")
+NOTHING_TO_VERIFY = 2  # the status of `gnnlib verify` when no run has its data at hand
+
+
+def run_checks(root: Path, notebooks: Sequence[Path]) -> int:
+    """Run every step, even after one fails. Returns the exit status."""
+    os.environ.pop("GNNLIB_BUILD", None)
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ.setdefault("GNNLIB_OFFLINE", "1")
+    steps: dict[str, Callable[[], str]] = {
+        "lint": lambda: _outcome(_run(root, "ruff", "check")),
+        "format": lambda: _outcome(_run(root, "ruff", "format", "--check")),
+        "types": lambda: _outcome(_run(root, "mypy")),
+        "unit tests": lambda: _outcome(_run(root, *PYTEST, "--dist", "loadfile", "tests")),
+        "notebooks": lambda: _outcome(check_notebooks(root, notebooks)),
+        "retraining a few records": lambda: _verify(root),
+    }
+    report = []
+    for name, step in steps.items():
+        click.echo(f"\n== {name}")
+        start = time.monotonic()
+        report.append((step(), f"{name} ({time.monotonic() - start:.0f} s)"))
+    click.echo("".join(f"\n{outcome:>7}  {name}" for outcome, name in report))
+    return int(any(outcome == "FAILED" for outcome, _ in report))
+
+
+def check_notebooks(root: Path, notebooks: Sequence[Path]) -> int:
+    """Strict nbval. It cannot see into a picture, so the numbers that the notebooks save are compared too."""
+
+    def saved() -> dict[Path, bytes]:
+        return {path: path.read_bytes() for path in (root / "figures").rglob("*") if path.is_file()}
+
+    before = saved()
+    workers = (*PYTEST, "--dist", "loadscope") if len(notebooks) > 1 else ("pytest", "-q")
+    try:
+        status = _run(root, *workers, "--nbval", "--nbval-current-env", *map(str, notebooks))
+    finally:
+        changed = [path for path, content in saved().items() if content != before.get(path)]
+        for path in changed:  # a check repairs nothing, or it would pass the second time
+            write(path, before[path]) if path in before else path.unlink()
+    outdated = [path.relative_to(root).as_posix() for path in changed if path.suffix in (".csv", ".tex")]
+    if outdated:
+        click.echo(f"These differ from the records. Run ./run_all.sh: {', '.join(sorted(outdated))}")
+    return status or len(outdated)
+
+
+def _verify(root: Path) -> str:
+    status = _run(root, "gnnlib", "verify", "--sample", "3", "--seed", "0")
+    return (
+        "skipped"
+        if status == NOTHING_TO_VERIFY and not os.environ.get("GNNLIB_REQUIRE_DATA")
+        else _outcome(status)
+    )
+
+
+def _run(root: Path, *command: str) -> int:
+    return subprocess.run([sys.executable, "-m", *command], cwd=root, check=False).returncode
+
+
+def _outcome(status: int) -> str:
+    return "FAILED" if status else "ok"

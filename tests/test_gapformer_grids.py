@@ -1,0 +1,97 @@
+"""What each profile trains for the Gapformer paper, and how it says so."""
+
+import pytest
+
+from gnnlib.errors import InputError
+from gnnlib.papers import gapformer
+
+
+def one(grid, model, dataset, profile="laptop", **overrides):
+    (cell,) = grid(profile, models=[model], datasets=[dataset], **overrides)
+    return cell
+
+
+def widths(cell):
+    return [settings["hidden"] for settings in cell.configs]
+
+
+@pytest.mark.parametrize("grid", gapformer.NOTEBOOKS.values(), ids=gapformer.NOTEBOOKS)
+def test_the_paper_profile_is_the_protocol_of_section_4(grid):
+    for cell in grid("paper"):
+        assert (cell.runs, cell.search_runs, cell.departures, cell.over_budget) == (10, None, (), False)
+        assert widths(cell) == [64, 128, 256]
+        for settings in cell.configs:
+            assert (settings["epochs"], settings["dropout"], settings["weight_decay"]) == (200, 0.5, 5e-4)
+
+
+def test_the_tables_have_every_published_cell():
+    cells = {(cell.model, cell.dataset) for cell in gapformer.table2() + gapformer.table3()}
+    printed = gapformer.published("accuracy")
+    assert set(zip(printed["model"], printed["dataset"], strict=True)) <= cells
+    assert printed["model"].nunique() == 22
+    assert {dataset for model, dataset in cells if model == "gt-full"} == set(gapformer.WEBKB)
+
+
+def test_only_two_models_on_large_graphs_are_over_budget():
+    nodes = gapformer.published("datasets").set_index("dataset")["nodes"]
+    for cell in gapformer.table2() + gapformer.table3():
+        assert cell.over_budget == (cell.model in ("graphormer", "ans-gt") and nodes[cell.dataset] > 5000)
+        assert cell.runs >= 3
+        assert {settings["epochs"] for settings in cell.configs} == {200}
+
+
+def test_each_departure_is_worked_out():
+    assert one(gapformer.table3, "gcn", "texas").departures == ("settings chosen on the first 2 runs",)
+    assert one(gapformer.table2, "gcn", "photo", epochs=20).departures == (
+        "3 runs, not 10",
+        "20 epochs, not 200",
+        "hidden 64, not chosen from 64/128/256",
+    )
+    short = one(gapformer.table3, "gcn", "texas", runs=1)
+    assert (short.departures, list(short.search_seeds)) == (("1 run, not 10",), [0])
+
+
+def test_the_ablations_share_the_default_run():
+    default = one(gapformer.table3, "gapformer", "texas").configs[0]
+    cells = [
+        c
+        for grid in (gapformer.figure5, gapformer.figure6, gapformer.figure7)
+        for c in grid(datasets=["texas"])
+    ]
+    same = [cell.variant for cell in cells if cell.model == "gapformer" and cell.configs == (default,)]
+    assert same == ["complete", "global SAGPool", "layers=1", "beta=1"]
+    assert {(cell.dataset, cell.runs) for cell in gapformer.figure5()} == {
+        ("texas", 10),
+        ("citeseer", 5),
+        ("pubmed", 5),
+        ("cora", 5),
+    }
+
+
+def test_names_are_matched_and_unknown_ones_refused():
+    assert one(gapformer.table3, "ANS_GT", "Cornell_2020").model == "ans-gt"
+    assert gapformer.table3(models=["graphgps"]) == gapformer.table3(datasets=["cox2"]) == []
+    for wrong in ({"models": ["gnc"]}, {"datasets": ["texsa"]}, {"profile": "huge"}):
+        with pytest.raises(InputError, match="Unknown"):
+            gapformer.table3(**wrong)
+
+
+def test_a_users_model_joins_the_table(tmp_path, monkeypatch):
+    (tmp_path / "grid_guest.py").write_text(
+        "import torch\n"
+        "class Net(torch.nn.Module):\n"
+        "    def __init__(self, d_in, d_out, hidden=16):\n"
+        "        super().__init__()\n"
+        "        self.linear = torch.nn.Linear(d_in, d_out)\n"
+        "    def forward(self, x, edge_index):\n"
+        "        return self.linear(x)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    cells = gapformer.table3(models=["default", "grid_guest:Net"], datasets=["texas"])
+    assert cells[:-1] == gapformer.table3(datasets=["texas"])
+    assert (cells[-1].model, widths(cells[-1])) == ("grid_guest:Net", [64, 128, 256])
+
+
+def test_the_printed_lead_is_read_from_the_papers_table():
+    lead = gapformer.printed_lead(["gapformer"], ["gapformer-no-pooling"], ["cornell", "actor"], each=False)
+    assert lead == "+3.0 to +15.7 points"  # 36.90 - 33.86 and 77.57 - 61.89

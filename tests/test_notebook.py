@@ -1,0 +1,204 @@
+"""Notebook parameters, and the figures and tables that notebooks save."""
+
+import math
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import pytest
+
+from gnnlib.errors import InputError
+from gnnlib.models.registry import MODELS
+from gnnlib.notebook import Notebook
+from gnnlib.parameters import STANDARD
+from gnnlib.report import export, style, tables
+
+NUMBERS = pd.DataFrame({"x": [1, 2], "y": [0.5, 0.25]})
+
+
+@pytest.fixture(autouse=True)
+def checkout(tmp_path, monkeypatch):
+    (tmp_path / "run_all.sh").touch()
+    for folder in ("gnnlib", "notebooks", "other"):
+        (tmp_path / folder).mkdir()
+    monkeypatch.chdir(tmp_path / "notebooks")
+    monkeypatch.delenv("GNNLIB_BUILD", raising=False)
+    with plt.rc_context():
+        yield tmp_path
+    plt.close("all")
+
+
+def draw(title="A", numbers=NUMBERS):
+    figure, ax = plt.subplots(figsize=(1.5, 1), layout="none")
+    ax.plot(numbers["x"], numbers["y"])
+    ax.text(1.5, 0.4, title)
+    ax.set_axis_off()
+    return figure
+
+
+def files(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.*")}
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "parsed"),
+    [
+        ("train", "false", False),
+        ("train", "False", False),
+        ("train", "true", True),
+        ("dry_run", 0, False),
+        ("models", "gcn,mlp", ["gcn", "mlp"]),
+        ("models", "['gcn', 'my.nets:Net']", ["gcn", "my.nets:Net"]),
+        ("datasets", "texas", ["texas"]),
+        ("datasets", ("texas",), ["texas"]),
+        ("epochs", "5", 5),
+        ("runs", "None", None),
+        ("profile", "Paper", "paper"),
+        ("shard", "1/4", "1/4"),
+        ("rate", "1e-3", 0.001),
+        ("depths", "2,3", [2, 3]),
+    ],
+)
+def test_text_becomes_the_value_that_it_means(name, given, parsed):
+    namespace = {name: given}
+    Notebook("paper/figure", namespace, rate=0.5, depths=[1])
+    assert namespace == {name: parsed}
+    assert type(namespace[name]) is type(parsed)
+
+
+@pytest.mark.parametrize(
+    ("name", "given"),
+    [
+        ("train", "no"),
+        ("epochs", 0),
+        ("epochs", "2.5"),
+        ("runs", True),
+        ("profile", "cluster"),
+        ("shard", "5/4"),
+        ("models", []),
+        ("store", "no-such-store"),
+    ],
+)
+def test_a_bad_value_is_refused_by_name(name, given):
+    with pytest.raises(InputError, match=name):
+        Notebook("paper/figure", {name: given})
+
+
+def test_a_misspelt_parameter_is_refused_until_it_is_mended():
+    history = ["# Parameters\nepochs = None", "# Parameters\nepoch = 5\n", "scratch = 1"]
+    with pytest.raises(InputError, match=r"'epoch'.*epochs"):
+        Notebook("paper/figure", {"In": history, "epochs": None, "epoch": 5})
+    mended = Notebook("paper/figure", {"In": [*history, "# Parameters\nepochs = 5"], "epochs": 5, "epoch": 5})
+    assert mended.values["epochs"] == 5
+
+
+@pytest.mark.parametrize(
+    ("changes", "folder"),
+    [
+        ({}, "figures"),
+        ({"train": True, "jobs": 2, "device": "cuda"}, "figures"),
+        ({"epochs": 5}, "build/figures"),
+        ({"profile": "paper"}, "build/figures"),
+        ({"store": "../other"}, "build/figures"),
+        ({"own": "changed"}, "build/figures"),
+    ],
+)
+def test_a_changed_parameter_leaves_the_committed_files_alone(checkout, changes, folder):
+    Notebook("paper/table", STANDARD | changes, own="default").table(NUMBERS, "part")
+    assert set(files(checkout)) == {
+        "run_all.sh",
+        *(f"{folder}/paper/table_part.{end}" for end in ("csv", "tex")),
+    }
+
+
+def test_a_dry_run_saves_nothing(checkout):
+    notebook = Notebook("paper/figure", {"dry_run": True, "train": True})
+    notebook.table(NUMBERS)
+    notebook.figure(draw(), NUMBERS)
+    assert not notebook.train
+    assert set(files(checkout)) == {"run_all.sh"}
+
+
+def test_a_live_figure_is_replaced_only_by_training(checkout):
+    Notebook("live", {}).figure(draw(), NUMBERS, live=True)
+    first = files(checkout)
+    Notebook("live", {}).figure(draw(numbers=NUMBERS * 2), NUMBERS * 2, live=True)
+    assert files(checkout) == first
+    Notebook("live", {"train": True}).figure(draw(numbers=NUMBERS * 2), NUMBERS * 2, live=True)
+    assert files(checkout)["figures/live.png"] != first["figures/live.png"]
+
+
+def test_a_figure_has_the_same_bytes_each_time(checkout):
+    style.use()
+    for folder in ("a", "b"):
+        export.save_figure(draw(), NUMBERS, checkout / folder / "figure")
+    assert set(files(checkout / "a")) == {"figure.png", "figure.pdf", "figure.csv"}
+    assert files(checkout / "a") == files(checkout / "b")
+    assert b"Date" not in files(checkout / "a")["figure.pdf"]
+
+
+def test_another_matplotlib_redraws_only_for_new_numbers(checkout, monkeypatch):
+    def save(title, numbers):
+        shown = export.save_figure(draw(title), numbers, checkout / "out/figure")
+        assert shown == files(checkout / "out")["figure.png"]
+        return files(checkout / "out")
+
+    first = save("A", NUMBERS)
+    edited = save("B", NUMBERS)  # on the build that drew it, a change of drawing counts
+    assert [name for name in sorted(first) if edited[name] != first[name]] == ["figure.pdf", "figure.png"]
+
+    monkeypatch.setattr(export, "RENDERER", "another build")
+    assert save("C", NUMBERS.assign(y=NUMBERS["y"] + 1e-14)) == edited
+    assert all(content != edited[name] for name, content in save("C", NUMBERS * 2).items())
+
+
+def test_a_large_table_is_shown_whole():
+    frame = pd.DataFrame([[row * 100 + column for column in range(40)] for row in range(90)])
+    for text in (repr(tables.Table(frame)), tables.Table(frame)._repr_html_()):
+        assert "..." not in text
+        assert "4520" in text
+
+
+def test_text_is_escaped_in_each_format():
+    table = tables.Table(
+        pd.DataFrame({"a_b": ["<i>5% & more</i>", "[1] ± β"], "x": [-0.001, math.nan]}), ["#1"]
+    )
+    assert "&lt;i&gt;5% &amp; more" in table._repr_html_()
+    assert table.to_csv() == "a_b,x\n<i>5% & more</i>,0.00\n[1] ± β,–\n"
+    latex = table.to_latex()
+    assert latex.isascii()
+    assert all(part in latex for part in (r"a\_b", r"5\% \& more", r"{[}1{]} $\pm$ $\beta$ & --", r"\#1"))
+
+
+def test_a_cell_gives_its_runs_its_departures_or_its_reason():
+    cells = pd.DataFrame(
+        [
+            ("gcn", "a", "done", 2, (), ""),
+            ("gcn", "b", "partial", 3, ("3 runs, not 10",), ""),
+            ("my.nets:Net", "a", "over-budget", 2, ("never shown",), "about 3 h a run"),
+            ("my.nets:Net", "b", "stale", 2, (), ""),
+        ],
+        columns=["model", "dataset", "state", "wanted", "departures", "reason"],
+    ).assign(variant="")
+    chosen = pd.DataFrame({"model": "gcn", "dataset": ["a", "a", "b"], "test_accuracy": [0.7, 0.9, 0.5]})
+    summary = tables.summarise(cells, chosen.assign(variant=""))
+    table = tables.score_table(summary, labels={"a": "A"})
+    assert table.frame.to_dict("list") == {
+        "Model": ["GCN", "Net"],
+        "A": ["80.00 ± 14.14 (2)", "over budget"],
+        "b": ["50.00 (1) a,b", "stale"],
+    }
+    assert table.notes[1:] == [
+        "a: 3 runs, not 10.",
+        "b: some runs are still missing.",
+        "Net, A: about 3 h a run",
+    ]
+
+    printed = pd.DataFrame({"model": "gcn", "dataset": ["a", "b"], "mean": [81.5, math.nan], "sd": 1.0})
+    beside = tables.published_table(tables.beside(summary, printed.assign(note=[None, "OOM"])))
+    assert beside.to_csv().splitlines()[1:] == ["GCN,81.50 ± 1.00 (-1.50),OOM", "Net,–,–"]
+
+
+def test_no_two_models_look_alike():
+    looks = [(style.model_style(name)["color"], style.model_style(name)["marker"]) for name in MODELS]
+    assert len(set(looks)) == len(MODELS)
+    assert "*" not in {marker for _, marker in looks}  # the star is for a user's own
