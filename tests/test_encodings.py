@@ -153,7 +153,7 @@ def test_random_walk_is_the_diagonal_of_each_power(name, size, dense_up_to, monk
     monkeypatch.setattr(encodings, "DENSE_UP_TO", dense_up_to)
     a = GRAPHS[name].toarray()
     powers = [np.linalg.matrix_power(a / a.sum(axis=1, keepdims=True), t) for t in range(1, size + 1)]
-    assert_allclose(encode(GRAPHS[name], "random-walk", size).T, [p.diagonal() for p in powers], atol=1e-5)
+    assert_allclose(encode(GRAPHS[name], "random-walk", size).T, [p.diagonal() for p in powers], atol=2e-6)
 
 
 def test_random_walk_memory_grows_linearly():
