@@ -223,7 +223,9 @@ def _decide(
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None, str]:
     """One model's predicted classes, its margins or scores for ranking, and how they were got."""
     decided = None if guess is None else guess[rows]
-    scores = None if given.scores is None else given.scores[rows]
+    scores = given.scores  # may be most of the memory, so it is not copied when every row counts
+    if scores is not None and not np.array_equal(rows, np.arange(len(scores))):
+        scores = scores[rows]
     # In one file, one model may give only labels and another only scores.
     if scores is not None and decided is not None:
         if threshold is not None or (decided < 0).all():

@@ -82,11 +82,14 @@ class Source:
         return cast(IO[bytes], gzip.open(self.path if self._piped is None else io.BytesIO(self._piped)))
 
     def _scan(self) -> tuple[str, int]:
+        """The encoding, and a number that is never below that of the line breaks."""
         with self._bytes() as stream:
             block = stream.read(BLOCK)
             encoding, size, lines = self._encoding(block[:4096]), 0, 0
             while block:
-                breaks = block.count(b"\n") or block.count(b"\r")
+                breaks = block.count(b"\n")
+                if b"\r" in block:  # alone, it ends a line too
+                    breaks += block.count(b"\r") - block.count(b"\r\n")
                 if not breaks and len(block) == BLOCK:
                     raise InputError(
                         f"{self.path} has a line of over {BLOCK >> 20} MiB, so it is not a table."

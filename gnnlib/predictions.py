@@ -57,7 +57,7 @@ def _columns(table: Table, truth: tuple[str, ...]) -> Columns:
     assert label is not None
     scored = {n: c for n in table.columns if (c := _score_class(n)) is not None and n != table.find(*truth)}
     if len(scored) > 1:  # beside a score for each class, a bare one is the confidence of the prediction
-        bare = {n: c for n, c in scored.items() if not c}
+        bare: dict[str, str] = {n: c for n, c in scored.items() if not c}
         scored = {n: c for n, c in scored.items() if c} if len(scored) - len(bare) > 1 else bare
     if predicted is not None and not scored:
         name = str(table.find(*PREDICTION_COLUMNS))

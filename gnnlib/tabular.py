@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ _NUMBER = {
     mark: re.compile(
         rf"[+-]?(\d+|[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+|(?=[{mark}]\d))([{mark}]\d*)?([eE][+-]?\d+)?"
     )
-    for mark, group in [".,", ",."]
+    for mark, group in [(".", ","), (",", ".")]
 }
 
 
@@ -176,9 +177,12 @@ def _parse(
     source: Source, header: Header, as_text: list[int], others: list[int], decimal: str | None
 ) -> tuple[dict[int, Text | np.ndarray], np.ndarray]:
     """The text columns, and those of the others that pandas reads as numbers throughout."""
-    parts: dict[int, list[np.ndarray]] = {position: [] for position in as_text + others}
+    # Filled in place: joining batches at the end would double the memory.
+    filled: dict[int, np.ndarray] = {p: np.empty(source.lines, np.int32) for p in as_text}
+    filled |= {position: np.empty(source.lines) for position in others}
     codes: dict[int, dict[str, int]] = {position: {} for position in as_text}
-    lines = []
+    lines, n = np.empty(source.lines, np.int32), 0
+    missing: Any = {position: ["", "nan", "NaN", "NA"] for position in others}
     for batch, starts in source.batches(header):
         frame = pd.read_csv(
             io.BytesIO(batch.encode()),
@@ -187,31 +191,31 @@ def _parse(
             usecols=as_text + others,
             dtype=dict.fromkeys(as_text, object),
             keep_default_na=False,
-            na_values={position: ["", "nan", "NaN", "NA"] for position in others},
+            na_values=missing,
             decimal="," if decimal == "," != header.separator else ".",
             skipinitialspace=True,
             low_memory=False,
         )
-        lines.append(np.array(starts, dtype=np.int32))
-        for position in list(parts):
+        rows = slice(n, n := n + len(starts))
+        lines[rows] = starts
+        for position in list(filled):
             values = frame[position].to_numpy()
             if position in codes:
                 local, names = pd.factorize(values)
                 known = codes[position]
-                parts[position].append(
-                    np.array([known.setdefault(n, len(known)) for n in names], np.int32)[local]
-                )
+                filled[position][rows] = np.array([known.setdefault(name, len(known)) for name in names])[
+                    local
+                ]
             elif values.dtype.kind in "biuf":
-                parts[position].append(values.astype(np.float64))
+                filled[position][rows] = values
             else:
-                del parts[position]
-    if not lines:
+                del filled[position]
+    if not n:
         raise InputError(f"{source.path} has a header, on line {header.line}, but no rows.")
-    columns: dict[int, Text | np.ndarray] = {}
-    for position in list(parts):
-        whole = np.concatenate(parts.pop(position))
-        columns[position] = Text(whole, list(codes[position])).renamed(tidy) if position in codes else whole
-    return columns, np.concatenate(lines)
+    return {
+        position: Text(values[:n], list(codes[position])).renamed(tidy) if position in codes else values[:n]
+        for position, values in filled.items()
+    }, lines[:n]
 
 
 def tidy(text: str) -> str:

@@ -58,6 +58,12 @@ def test_the_docstring_example_runs():
     assert result.attempted and not result.failed
 
 
+def test_the_manuals_example_runs():
+    manual, names = (EXAMPLE.parents[1] / "docs/your-data.md").read_text(encoding="utf-8"), {}
+    exec(manual.split("```python\n")[1].split("```")[0], names)
+    assert names["report"].to_json()["balanced_accuracy"] == 0.5
+
+
 def test_every_form_of_binary_scores_agrees_with_scikit_learn():
     y, logit = binary(300)
     p, said, names = 1 / (1 + np.exp(-logit)), logit > 0, np.array(["ok", "fraud"])
@@ -92,6 +98,12 @@ def test_tensors_are_taken_as_they_come_from_a_model():
     logits = torch.tensor([[0, 18], [0, 19], [0, 20], [0, 21]], dtype=torch.bfloat16, requires_grad=True)
     assert evaluate(torch.tensor([0, 0, 1, 1]), logits).to_json()["auroc"] == 1
     assert evaluate(torch.tensor([0, 0, 1, 1]), logits.float().softmax(1)).to_json()["auroc"] == 1
+
+
+def test_the_callers_scores_are_left_as_they_were():
+    logits = 5 * np.eye(3)
+    evaluate([0, 1, 2], logits)
+    assert (logits == 5 * np.eye(3)).all()
 
 
 def test_known_traps():

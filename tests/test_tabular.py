@@ -36,6 +36,7 @@ SAVED = {
     "decomposed accents": CLEAN.replace("café,-", unicodedata.normalize("NFD", "café,-")),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r", 2).rstrip(),
     "no last newline": CLEAN.rstrip(),
     "header in capitals with spaces": CLEAN.replace(HEADER, " Y TRUE , SCORE CAFÉ , Score 1"),
     "spaces after commas": CLEAN.replace(",", ", "),

@@ -166,7 +166,8 @@ def _edges(path: str | Path, ids: list[str], nodes: Path, notes: list[str]) -> n
         # A table that once held a NaN writes 7 as 7.0. That is still 7, though 007 is not.
         spelt: dict[str, int] = {}
         for name, position in index.items():
-            spelt[whole] = -1 if (whole := labels.class_name(name)) in spelt else position
+            whole = labels.class_name(name)
+            spelt[whole] = -1 if whole in spelt else position
         index |= {name: spelt.get(labels.class_name(name), -1) for name in strangers}
     edge_index = np.stack([end.lookup(index) for end in ends])
     if len(broken := np.flatnonzero((edge_index < 0).any(axis=0))):

@@ -97,7 +97,7 @@ def _scores(run: Run, bucket: np.ndarray, weights: np.ndarray, positive: int | N
         return sp.csr_array((ones, (kind[rows], bucket[rows])), shape=(kinds, len(weights))) @ weights
 
     def total(values: np.ndarray) -> np.ndarray:
-        return np.nansum(values, axis=0, dtype=np.float64)
+        return np.asarray(np.nansum(values, axis=0, dtype=np.float64))
 
     n_classes, every = max(run.y.max(), run.predicted.max()) + 1, slice(None)
     support, said = count(run.y, every, n_classes), count(run.predicted, every, n_classes)

@@ -45,7 +45,7 @@ def _curves(predictions: Predictions, name: str, model: dict[str, Any]) -> list[
     """The positive class's curves or, with more classes, those of the rarest, each against the rest."""
     support = [row["support"] for row in model["per_class"]]
     rarest = sorted((i for i, size in enumerate(support) if size), key=support.__getitem__)[: len(COLOURS)]
-    curves = []
+    curves: list[dict[str, Any]] = []
     for index in sorted(rarest) if predictions.positive is None else [predictions.positive]:
         traced = [curve for run in predictions.models[name] if (curve := _trace(run, index)) is not None]
         if traced:
