@@ -13,6 +13,7 @@ from gnnlib.papers.search import SEARCH_RUNS, search_space
 from gnnlib.runs.fitted import Fit
 from gnnlib.runs.grid import Grid
 from gnnlib.runs.identity import Source, identify, locate
+from gnnlib.runs.jobs import Reply
 from gnnlib.runs.spec import Cell
 from gnnlib.runs.store import SCRATCH_STORE
 from gnnlib.runs.survey import Survey
@@ -119,7 +120,7 @@ def _is_quick(cell: Cell, dataset: Dataset) -> bool:
     return count == 1 or count * cell.configs[0]["epochs"] * epoch < WORKERS_PAY_OFF
 
 
-def _failure(result: Fit, reply: Any) -> Exception:
+def _failure(result: Fit, reply: Reply) -> Exception:
     kind = reply.record["reason"].partition(":")[0]
     if reply.record["state"] == "out-of-memory":
         return TooLargeError(
@@ -128,5 +129,7 @@ def _failure(result: Fit, reply: Any) -> Exception:
         )
     if kind == InputError.__name__:
         return InputError(reply.message)
-    cause = reply.message if reply.message.startswith(kind) else f"{kind}: {reply.message}"
-    return TrainingError(f"Every run of {result.model} on {result.dataset} failed. {cause}", result)
+    cause = f"{kind}: {reply.message}" if reply.traceback else reply.message
+    error = TrainingError(f"Every run of {result.model} on {result.dataset} failed. {cause}", result)
+    error.add_note(reply.traceback)  # of the user's own model, perhaps from another process
+    return error

@@ -2,6 +2,7 @@
 
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -43,7 +44,7 @@ def execute(job: Job, device: str) -> Reply:
             error
         )
         record = run_record(run, "out-of-memory" if full else "failed", reason=machine.reason(error))
-        return Reply(record, message=str(error))
+        return Reply(record, message=str(error), traceback=traceback.format_exc())
     finally:
         machine.return_memory(above=IDLE_BYTES)
         if device.startswith("cuda") and torch.cuda.is_initialized():

@@ -11,6 +11,7 @@ from gnnlib.models.registry import MODELS
 from gnnlib.runs.collect import SCORES, result_scores
 from gnnlib.runs.identity import identify
 from gnnlib.runs.records import Record, command, selection
+from gnnlib.tabular import as_cell
 
 FIRST = ["dataset", "model", "seed", "split", "state", "stale", "selected_by", "epoch", *SCORES]
 LAST = ["seconds", "reason", "key", "revision", "data", "split_checksum"]
@@ -30,6 +31,7 @@ def run_table(records: list[Record], select: str | None = None) -> pd.DataFrame:
 def _rows(record: Record, select: str | None) -> Iterator[dict[str, Any]]:
     made = record.get("provenance", {})
     row = record["settings"] | record | made
+    row["dataset"] = as_cell(record["dataset"])  # a user's file gave it its name
     row["revision"] = ".".join(map(str, record["revision"]))
     row["versions"] = " ".join(f"{name}={version}" for name, version in made.get("versions", {}).items())
     # Judging a user's model would mean importing it.

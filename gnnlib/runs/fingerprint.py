@@ -10,7 +10,9 @@ import hashlib
 import inspect
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -74,10 +76,18 @@ class _Walk:
 
     def function_parts(self, function: FunctionType) -> Iterator[str]:
         yield from self.parts((function.__code__, function.__defaults__, function.__kwdefaults__))
-        yield from self.parts(tuple(cell.cell_contents for cell in function.__closure__ or ()))
-        attributes = sorted(set(_names(function.__code__, "LOAD_")))
-        for name in sorted(set(_names(function.__code__, "LOAD_GLOBAL")) & set(function.__globals__)):
-            value = function.__globals__[name]
+        steps = list(_instructions(function.__code__))
+        # A list or a counter that the model writes to is a log, not a part of the model.
+        logs = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+        logs |= {
+            step.argval for step, after in pairwise(steps) if after.argval in ("append", "extend", "add")
+        }
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # a variable that is not set yet
+                yield from self.parts(None if name in logs else cell.cell_contents)
+        attributes = sorted({step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")})
+        for name in sorted({step.argval for step in steps if step.opname == "LOAD_GLOBAL"} - logs):
+            value = function.__globals__.get(name)
             yield from self.parts(value)
             if isinstance(value, ModuleType) and self.is_users(value.__name__):
                 yield from self.parts(tuple(vars(value)[a] for a in attributes if a in vars(value)))
@@ -86,14 +96,13 @@ class _Walk:
 def _is_written(name: str, member: Any) -> bool:
     """Whether the user wrote this member. Python, pickle and PyG add members of their own as they run."""
     if isinstance(member, FunctionType):
-        return name not in ("propagate", "edge_updater", "collect", "edge_collect") and "_orig_" not in name
+        home = member.__module__ or ""
+        return not (home.startswith("torch_geometric") or home.endswith(("_propagate", "_edge_updater")))
     return not (name.startswith("__") or name == "_abc_impl")
 
 
-def _names(code: CodeType, opname: str) -> Iterator[str]:
-    for instruction in dis.get_instructions(code):
-        if instruction.opname.startswith(opname) and isinstance(instruction.argval, str):
-            yield instruction.argval
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant, opname)
+            yield from _instructions(constant)

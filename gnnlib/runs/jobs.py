@@ -20,6 +20,7 @@ class Reply(NamedTuple):
     record: Record
     logits: Any = None
     message: str = ""  # an error in full, for the user's eyes only
+    traceback: str = ""
 
 
 def work(job: Job | str, device: str) -> Reply:

@@ -18,7 +18,7 @@ from gnnlib.errors import InputError
 from gnnlib.runs.store import CHECKOUT
 
 LIBRARIES = ("torch", "torch-geometric", "numba", "numpy", "scipy")
-CGROUPS = Path("/sys/fs/cgroup")
+CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def provenance(device: str = "cpu", threads: int = 1) -> dict[str, Any]:
@@ -104,7 +104,7 @@ def return_memory(above: float = 0) -> None:
 
 def _cgroup_room() -> list[int]:
     try:
-        groups = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
+        groups = [line.split(":", 2) for line in MEMBERSHIP.read_text().splitlines()]
     except OSError:
         return []
     room = []

@@ -1,11 +1,11 @@
 """How long a run will take, judged by the records of its nearest kin."""
 
 import math
+from itertools import chain, product
 from statistics import median
 
 from gnnlib.data.catalog import DATASETS
 from gnnlib.models.registry import Settings
-from gnnlib.runs.records import Record
 from gnnlib.runs.spec import Run
 from gnnlib.runs.store import Store
 from gnnlib.runs.survey import stored_statistics
@@ -30,20 +30,15 @@ class Timings:
         ratios = {name: size / other for name in DATASETS if size and (other := self._size(name))}
         ratios[dataset] = 1.0
         nearest = sorted(ratios, key=lambda name: (abs(math.log(ratios[name])), name != dataset))
-        for any_device in (False, True):
-            for name in nearest:
-                rates = [
-                    record["seconds"] / _work(record["settings"])
-                    for record in self._timed(name, model)
-                    if any_device or record["provenance"].get("device") == self.device
-                ]
-                if rates:
-                    return median(rates) * ratios[name]
+        for any_device, name, store in product((False, True), nearest, self.stores):
+            rates = [
+                record["seconds"] / _work(record["settings"])
+                for record in chain.from_iterable(store.find(name, model).values())
+                if "seconds" in record and (any_device or record["provenance"].get("device") == self.device)
+            ]
+            if rates:
+                return median(rates) * ratios[name]
         return None
-
-    def _timed(self, dataset: str, model: str) -> list[Record]:
-        groups = [group for store in self.stores for group in store.find(dataset, model).values()]
-        return [record for group in groups for record in group if "seconds" in record]
 
     def _size(self, dataset: str) -> float | None:
         for store in self.stores if dataset in DATASETS else ():
