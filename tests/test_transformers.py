@@ -146,7 +146,7 @@ def test_san_encoding_is_a_transformer_over_each_nodes_eigenpairs(graph, x):
         z = encoding.token(pairs[real])
         weights = products(encoding.query(z), encoding.key(z)).softmax(2)
         z = norm(encoding.after_attention, z + encoding.out(mix(weights, encoding.value(z))))
-        expected.append(norm(encoding.after_feed, z + encoding.feed(z)).sum(0))
+        expected.append(norm(encoding.after_feed, z + encoding.feed(z)).sum(0) / 5)
     expected = torch.cat([encoding.features(x.double()), torch.stack(expected)], 1)
     assert_same(encoding(x.double(), graph), expected, encoding)
 

@@ -71,12 +71,13 @@ class FullGT(Transformer):
 class SAN(Transformer):
     """The Spectral Attention Network (Kreuzer et al., 2021).
 
-        H(0) = X W ‖ Σ_t Transformer((u_t(i), λ_t) for the lowest eigenpairs t)
+        H(0) = X W ‖ (1/m) Σ_t Transformer((u_t(i), λ_t) for the m lowest eigenpairs t)
         w_ij ∝ exp(clamp(Σ_c q_ic k_jc e_c / √d', ±5)) on edges
 
     With `full`, other pairs count too, scaled by `gamma` and with their own q, k and e.
-    Differs from the paper: layer norm and a linear head; eigenpairs are those of a node's component; their
-    Transformer has no dropout and an inner width of twice its own; each layer embeds "edge" for itself.
+    Differs from the paper: layer norm and a linear head; the factor 1/m, without which the encoding would
+    swamp the features under that norm; eigenpairs are those of a node's component; their Transformer has no
+    dropout and an inner width of twice its own; each layer embeds "edge" and "non-edge" for itself.
     """
 
     def __init__(
@@ -157,7 +158,7 @@ class AddedEncoding(nn.Module):
 
 
 class LearnedEncoding(nn.Module):
-    """One post-norm Transformer layer of four heads over each node's eigenpairs, summed.
+    """One post-norm Transformer layer of four heads over each node's eigenpairs, averaged.
 
     A token is two numbers, and its query, key and value are linear in them. So the maps are multiplied out
     first, and every head attends among the raw pairs: the same function, with no tensor of queries or keys.
@@ -184,7 +185,7 @@ class LearnedEncoding(nn.Module):
         pairs = torch.stack([flip_signs(vectors, self.training), values], dim=2).to(self.out.weight.dtype)
         z = self.after_attention(self._attend(pairs, present))
         z = self.after_feed(z + self.feed(z))
-        return torch.cat([self.features(x), (z * present[:, :, None]).sum(1)], dim=1)
+        return torch.cat([self.features(x), (z * present[:, :, None]).mean(1)], dim=1)
 
     def _attend(self, pairs: Tensor, present: Tensor) -> Tensor:
         """Each token's embedding plus its attention, `[n, tokens, width]`."""
