@@ -56,7 +56,6 @@ GAPFORMER = PLAIN | {
     "feed_forward": True,
 }
 ADAMW: Settings = {"optimizer": "adamw", "lr": 1e-3}
-ROW_NORMALISED: Settings = {"normalise": True}
 
 
 def _gapformer(label: str, ball: float = 0, **options: Any) -> Entry:
@@ -85,15 +84,15 @@ MODELS: dict[str, Entry] = {
     "gatedgcn": Entry("GatedGCN", "propagation:GatedGCN", PLAIN, footprint=Footprint(20)),
     "appnp": Entry("APPNP", "propagation:APPNP", PLAIN | {"hops": 10, "teleport": 0.1}),
     "gcnii": Entry("GCNII", "propagation:GCNII", PLAIN | {"layers": 16, "alpha": 0.2, "theta": 0.5}),
-    "gprgnn": Entry("GPRGNN", "propagation:GPRGNN", PLAIN | {"hops": 10, "teleport": 0.1}, ROW_NORMALISED),
+    "gprgnn": Entry("GPRGNN", "propagation:GPRGNN", PLAIN | {"hops": 10, "teleport": 0.1}),
     "mixhop": Entry("MixHop", "heterophily:MixHop", PLAIN | {"hops": 2}, footprint=Footprint(20)),
-    "h2gcn": Entry("H2GCN", "heterophily:H2GCN", PLAIN, ROW_NORMALISED, footprint=Footprint(16, ball=8)),
-    "fagcn": Entry("FAGCN", "heterophily:FAGCN", PLAIN | {"epsilon": 0.3}, ROW_NORMALISED),
+    "h2gcn": Entry("H2GCN", "heterophily:H2GCN", PLAIN, footprint=Footprint(16, ball=8)),
+    "fagcn": Entry("FAGCN", "heterophily:FAGCN", PLAIN | {"epsilon": 0.3}),
     "fsgnn": Entry(
         "FSGNN",
         "fsgnn:FSGNN",
         PLAIN | {"layers": 3, "features": "all"},
-        ROW_NORMALISED,
+        {"normalise": True},
         footprint=Footprint(16),
     ),
     "gt-full": Entry("GT (full)", "transformers:FullGT", TRANSFORMER, ADAMW, footprint=Footprint(24, pair=4)),

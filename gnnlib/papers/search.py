@@ -59,8 +59,15 @@ def search_space(
         # Only `random()` is promised to give the same numbers in every version of Python.
         draw = {name: values[int(generator.random() * len(values))] for name, values in SPACE.items()}
         draw = {name: draw[name] for name in free}
-        if "stem" in draw and (draw | {name: defaults[name] for name in fixed})["stem"]:
-            draw["input_dropout"] = 0.0
+        if "stem" in draw:
+            draw |= {name: defaults[name] for name in fixed}
+            if "stem" not in fixed and draw["layers"] == 1:
+                draw["stem"] = True  # with no hidden layer, most of the draw would be wasted
+            draw |= {
+                name: draw["dropout"] for name in ("input_dropout", "attention_dropout") if defaults.get(name)
+            }
+            if draw["stem"]:
+                draw["input_dropout"] = 0.0
         try:
             candidate = recipe_settings(entry, dataset, level, recipe, draw | fixed)
         except InputError:  # such as a width that a fixed number of heads does not divide
