@@ -129,7 +129,7 @@ class ANSGT(Model):
         )
         near = near.to(table.dtype).view(count, length, length, -1)
         maps = pad(self.proximity, (0, 0, 0, 1), value=-1e9)  # the last channel marks padding
-        seen = []
+        seen: list[Tensor] = []
 
         def attend(depth: int, queries: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             if depth == 0:  # the first layer projects the table, which is shorter than the sequences

@@ -44,10 +44,11 @@ class Graphormer(Model):
         into, out_of, distance = graph.derived("degrees and distances", lambda: structure(graph))
         h = self.features(x) + self.in_degree(into) + self.out_degree(out_of)
         *early, last = self.blocks
-        bias = self._bias(distance) if early or rows is None else None
+        bias = self._bias(distance if early or rows is None else distance[rows])
         for block in early:
             h = block(h, partial(_attend, bias))
-        bias = bias if rows is None else self._bias(distance[rows])
+        if early and rows is not None:
+            bias = self._bias(distance[rows])
         return self.head(last(h, partial(_attend, bias), rows))
 
     def _bias(self, distance: Tensor) -> Tensor:

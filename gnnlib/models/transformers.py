@@ -231,13 +231,15 @@ class SpectralAttention(nn.Module):
 
     def forward(self, h: Tensor, graph: Graph) -> Tensor:
         edges, v = graph.neighbours, self.value(h)
-        scores = _edge_scores(edges, *self.edges(h), self.heads)
+        q, k = self.edges(h)
+        scores = _edge_scores(edges, q, k, self.heads)
         if self.others is None:
             return ops.aggregate(edges, ops.edge_softmax(edges, scores), v)
         apart = graph.derived(
             "non-edges", lambda: torch.from_numpy(~graph.within(1).toarray()).to(graph.device)
         )
-        far = _all_scores(*self.others(h), self.heads).exp() * apart
+        q, k = self.others(h)
+        far = _all_scores(q, k, self.heads).exp() * apart
         v = pad(v.unflatten(1, (self.heads, -1)), (0, 1), value=1.0)  # the last column sums the weights
         sums = ops.aggregate(edges, scores.exp(), v.flatten(1)).view_as(v)
         sums = (sums + self.gamma * (far @ v.transpose(0, 1)).transpose(0, 1)) / (1 + self.gamma)
