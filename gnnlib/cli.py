@@ -38,7 +38,8 @@ class Commands(click.Group):
                 f"{error.filename}: {error.strerror}." if error.filename else str(error)
             ) from error
         except KeyboardInterrupt:
-            click.echo("\nInterrupted. Finished runs are stored, and the same command resumes.", err=True)
+            kept = " Finished runs are stored, and the same command resumes."
+            click.echo("\nInterrupted." + (kept if ctx.invoked_subcommand == "train" else ""), err=True)
             ctx.exit(130)
 
 

@@ -201,24 +201,24 @@ class Grid(ExitStack):
         data = job.run.data
         if data.loaded is None or not self.pool.remote:
             return job
-        if data.origin is not None and data.checksum not in self._packed:
+        if data.checksum not in self._packed:
             import cloudpickle
 
             self._packed[data.checksum] = cloudpickle.dumps(data.loaded)
         run = replace(job.run, data=replace(data, loaded=None))
-        return replace(job, run=run, packed=self._packed.get(data.checksum))
+        return replace(job, run=run, packed=self._packed[data.checksum])
 
     def _finish(self, future: Future) -> bool:
         """Store a job's outcome, or queue it for its second and last try."""
         queued = self._running.pop(future)
         run = queued.job.run
-        reply = None if future.cancelled() or future.exception() else future.result()
-        self.pool.release(
-            future, spoilt=reply is None or reply.record["state"] in ("failed", "out-of-memory")
-        )
+        fine = not (future.cancelled() or future.exception()) and future.result().record["state"] == "done"
+        self.pool.release(future, spoilt=not fine)
         error = future.exception()
         died = error is not None and self.pool.died(error)
-        if reply is None:
+        if error is None:
+            reply = future.result()
+        else:
             reason = "its worker died twice, perhaps killed for memory" if died else machine.reason(error)
             reply = Reply(run_record(run, "failed", reason=reason), message=reason)
         crowded = reply.record["state"] == "out-of-memory" and self.pool.remote

@@ -13,7 +13,7 @@ class Job:
     threads: int = 1
     estimate: bool = False  # only time its first epochs
     logits_by: str | None = None  # also return the logits at the epoch that this metric selects
-    packed: bytes | None = None  # a user's dataset, pickled once; workers load a catalog dataset by name
+    packed: bytes | None = None  # a dataset that the caller has loaded, pickled once; else workers load it
 
 
 class Reply(NamedTuple):

@@ -177,7 +177,7 @@ def _compare_scores(result: Check, record: Record, outcome: Outcome) -> None:
     for metric, repeat in outcome.selected.items():
         stored = selection(record, metric)
         for part in ("val", "test"):
-            then, now = stored and scores(stored[part])[metric], scores(repeat[part])[metric]
+            then, now = scores(stored[part])[metric] if stored else None, scores(repeat[part])[metric]
             if then is not None and now is not None:
                 tolerance = score_tolerance(metric, repeat[part]["support"])
                 _compare(result, f"{part}_{metric}", f"{part} {metric}", then, now, tolerance)
