@@ -60,9 +60,9 @@ TIMED_EPOCHS = 5
 SLOW_TO_TIME = ("gt-full", "san-full", "ans-gt")  # two epochs, and one on Photo
 SCALING = {
     "gt-full": (500, 1000, 2000, 3000),
-    "san-full": (500, 1000, 2000, 3000),
+    "san-full": (500, 1000, 2000),
     "gapformer": (2000, 4000, 8000, 16000, 32000),
-    "gapformer-local": (2000, 4000, 8000, 16000, 32000),
+    "gapformer-local": (2000, 4000, 8000, 16000),
 }
 
 
@@ -111,7 +111,7 @@ def _ablation(
     rows = [(name, model, fixed) for name, (model, fixed) in variants.items() if model in wanted]
     rows += [("", model, {}) for model in wanted if model not in own]
     # Cora stands in for Pubmed, of which the committed records have no runs.
-    graphs = ["citeseer", "pubmed", "texas", *["cora"] * (profile == "laptop")]
+    graphs = ["texas", "citeseer", *["cora"] * (profile == "laptop"), "pubmed"]
     return [
         cell(model, dataset, laptop=Plan(10 if dataset in WEBKB else 5, ONE_WIDTH), fixed=fixed, variant=name)
         for name, model, fixed in rows

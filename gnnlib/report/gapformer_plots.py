@@ -31,9 +31,13 @@ def panels(titles: Sequence[str], *, height: float, most: int = 4, **share: Any)
 
 
 def caption(figure: Figure, text: str, summary: pd.DataFrame | None = None) -> None:
-    """Put `text` under the figure, followed by the ways in which `summary` departs from the paper."""
-    if summary is not None and departures(summary):
-        text += f" Departures from the paper, in some or all cells: {'; '.join(departures(summary))}."
+    """Put `text` under the figure, with the runs behind `summary` and how they depart from the paper."""
+    if summary is not None and summary["n"].any():
+        fewest, most = summary.loc[summary["n"] > 0, "n"].agg(["min", "max"])
+        runs = f"{fewest} to {most} runs" if fewest < most else f"{most} run{'s' * (most > 1)}"
+        text = f"Mean ± s.d. of {runs}. {text}"
+        if departures(summary):
+            text += f" Departures from the paper, in some or all cells: {'; '.join(departures(summary))}."
     figure.supxlabel(textwrap.fill(text, 128), fontsize=7.5, color="0.25")
 
 
@@ -44,7 +48,7 @@ def plot_beside_published(rows: pd.DataFrame, order: Sequence[str], *, ax: Axes)
         y = list(order).index(row["model"])
         ax.errorbar(row["published"], y + 0.19, xerr=row["published_sd"], **look, **HOLLOW, alpha=0.65)
         ax.errorbar(row["mean"], y - 0.19, xerr=row["sd"], **look)
-    ax.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    ax.xaxis.set_major_locator(_round_ticks(4))
     ax.set_xlabel("Test accuracy (%)", fontsize=8)
     return _name_rows(ax, [model_label(model) for model in order])
 
@@ -55,7 +59,7 @@ def plot_cost_ratios(rows: pd.DataFrame, column: str, *, ax: Axes) -> Axes:
         look = model_style(row["model"])
         ax.plot(row[f"published_{column}"], y + 0.17, **look, **HOLLOW, alpha=0.65)
         ax.plot(row[column], y - 0.17, **look)
-    ax.axvline(1, color=GREY, linestyle=":", linewidth=1)
+    ax.axvline(1, color=GREY, linestyle=":", linewidth=1, zorder=1)
     ax.set_xscale("log")
     ax.set_xlim(min(ax.get_xlim()[0], 0.6), max(ax.get_xlim()[1], 12))
     _plain_ticks(ax.xaxis, (1,))
@@ -79,7 +83,7 @@ def plot_variants(rows: pd.DataFrame, reference: str, *, ax: Axes) -> Axes:
         if not row["n"] and rows["n"].any():
             place = ax.get_yaxis_transform()
             ax.text(0.5, y, why_empty(row["state"]), transform=place, ha="center", va="center", color=GREY)
-    ax.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=2))
+    ax.xaxis.set_major_locator(_round_ticks(4))
     if rows["n"].any():
         ax.set_xlabel("Test accuracy (%)", fontsize=8)
     else:
@@ -96,9 +100,10 @@ def plot_sweep(rows: pd.DataFrame, setting: str, *, ax: Axes) -> Axes:
     for row in rows[(rows["variant"] == "") & (rows["n"] > 0)].to_dict("records"):
         look = model_style(row["model"])
         ax.axhline(row["mean"], color=look["color"], linestyle="--", linewidth=1, label=look["label"])
+        ax.legend()
     ax.set_xticks(range(len(swept)), [variant.partition("=")[2] for variant in swept["variant"]])
     ax.set_xlim(-0.4, len(swept) - 0.6)
-    ax.yaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=2))
+    ax.yaxis.set_major_locator(_round_ticks(6))
     ax.grid(axis="y")
     return ax
 
@@ -171,6 +176,10 @@ def _name_rows(ax: Axes, names: Sequence[str]) -> Axes:
     for y in range(0, len(names), 2):
         ax.axhspan(y - 0.5, y + 0.5, color="0.96", linewidth=0, zorder=0)
     return ax
+
+
+def _round_ticks(most: int) -> MaxNLocator:
+    return MaxNLocator(most, steps=[1, 2, 5, 10])
 
 
 def _plain_ticks(axis: Any, multiples: tuple[int, ...]) -> None:
