@@ -59,7 +59,14 @@ ADAMW: Settings = {"optimizer": "adamw", "lr": 1e-3}
 
 
 def _gapformer(label: str, ball: float = 0, **options: Any) -> Entry:
-    return Entry(label, "gapformer:Gapformer", GAPFORMER | options, ADAMW, BOTH, Footprint(24, ball=ball))
+    return Entry(
+        label,
+        "gapformer:Gapformer",
+        GAPFORMER | options,
+        {"optimizer": "adamw"},
+        BOTH,
+        Footprint(24, ball=ball),
+    )
 
 
 MODELS: dict[str, Entry] = {
