@@ -102,7 +102,7 @@ def dry_run(paths: Mapping[str, Path], given: Mapping[str, Any]) -> None:
     """One list for all the notebooks, since they share runs."""
     from gnnlib.runs.collect import collect
 
-    grids = {}
+    grids: dict[str, Any] = {}
     for paper in PAPERS:
         grids |= importlib.import_module(f"gnnlib.papers.{paper}").NOTEBOOKS
     cells, others = [], []

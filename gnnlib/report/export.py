@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import matplotlib
-import numpy as np
 import pandas as pd
 from matplotlib import ft2font
 from matplotlib.figure import Figure
@@ -59,6 +58,9 @@ def save_figure(figure: Figure, numbers: pd.DataFrame, stem: Path) -> bytes:
 def _same_picture(saved: Path, picture: bytes) -> bool:
     try:
         with Image.open(saved) as old, Image.open(io.BytesIO(picture)) as new:
-            return old.info.get("Software") != RENDERER or np.array_equal(old, new)
+            return old.info.get("Software") != RENDERER or (old.size, old.tobytes()) == (
+                new.size,
+                new.tobytes(),
+            )
     except OSError:
         return False

@@ -34,7 +34,8 @@ def draw_field(field: Collection[int], colour: str, *, ax: Axes, size: float = 5
         ax.plot(*POSITIONS[edge].T, color="0.7", linewidth=0.9, zorder=1)
     colour = GREY if colour == BLACK else colour
     colours = [BLACK, *(colour if node in field else "white" for node in range(1, len(POSITIONS)))]
-    ax.scatter(*POSITIONS.T, s=size, c=colours, edgecolors="0.3", linewidths=0.7, zorder=3, clip_on=False)
+    x, y = POSITIONS.T
+    ax.scatter(x, y, s=size, c=colours, edgecolors="0.3", linewidths=0.7, zorder=3, clip_on=False)
     ax.set_aspect("equal")
     ax.set_axis_off()
     return ax
@@ -43,9 +44,9 @@ def draw_field(field: Collection[int], colour: str, *, ax: Axes, size: float = 5
 def draw_pooling(pooled: Collection[int], colour: str, label: str, *, ax: Axes) -> Axes:
     """The nodes `pooled` feed one pooling node, and node 0 attends to that."""
     draw_field(pooled, colour, ax=ax, size=170)
-    for node, place in enumerate(POSITIONS):
+    for node, (x, y) in enumerate(POSITIONS):
         ink = "white" if node == 0 else BLACK
-        ax.text(*place, str(node) if node else "$a$", ha="center", va="center_baseline", size=7, color=ink)
+        ax.text(x, y, str(node) if node else "$a$", ha="center", va="center_baseline", size=7, color=ink)
     for node in pooled:
         ax.plot(*np.transpose([POSITIONS[node], (2.0, 3.25)]), color=colour, lw=0.7, ls=":", zorder=0)
     _box(ax, (2.0, 3.5), label, colour, size=(2.7, 0.5))

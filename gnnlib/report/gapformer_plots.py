@@ -44,7 +44,7 @@ def caption(figure: Figure, text: str, summary: pd.DataFrame | None = None) -> N
 def plot_beside_published(rows: pd.DataFrame, order: Sequence[str], *, ax: Axes) -> Axes:
     """One dataset's accuracies. `rows` has `model`, `mean`, `sd`, `published` and `published_sd`."""
     for row in rows.to_dict("records"):
-        look = model_style(row["model"]) | {"linewidth": 0.8, "capsize": 0, "markersize": 3.8}
+        look: dict[str, Any] = model_style(row["model"]) | {"linewidth": 0.8, "capsize": 0, "markersize": 3.8}
         y = list(order).index(row["model"])
         ax.errorbar(row["published"], y + 0.19, xerr=row["published_sd"], **look, **HOLLOW, alpha=0.65)
         ax.errorbar(row["mean"], y - 0.19, xerr=row["sd"], **look)
@@ -134,7 +134,7 @@ def plot_field(fields: pd.DataFrame, *, ax: Axes) -> Axes:
         return say_empty(ax, "not counted")
     for model, sizes in fields.iterrows():
         # Full attention and global pooling both see everything, so one is drawn larger, behind the other.
-        behind = {"markersize": 9, "linewidth": 3} if model == "gt-full" else {}
+        behind: dict[str, Any] = {"markersize": 9, "linewidth": 3} if model == "gt-full" else {}
         ax.plot(fields.columns, sizes, **model_style(str(model)), **behind)
     ax.set(xlabel="Layers", ylabel="Nodes that reach a node, on average", yscale="log")
     _plain_ticks(ax.yaxis, (1,))

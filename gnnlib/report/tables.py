@@ -166,7 +166,7 @@ def beside(summary: pd.DataFrame, printed: pd.DataFrame) -> pd.DataFrame:
 def published_table(compared: pd.DataFrame, *, labels: Mapping[str, str] | None = None) -> Table:
     """The rows of `beside` as a grid of "published ± s.d. (ours minus published)"."""
 
-    def text(row: Mapping[Any, Any]) -> str | None:
+    def text(row: Mapping[Any, Any]) -> Any:
         if math.isnan(row["published"]):
             return row["published_note"]
         gap = "" if math.isnan(row["difference"]) else f" ({round(row['difference'], 10):+z.2f})"
