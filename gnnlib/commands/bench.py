@@ -2,6 +2,7 @@
 
 import shutil
 from statistics import geometric_mean
+from typing import Any
 
 import click
 
@@ -28,18 +29,18 @@ def bench(
     from gnnlib.runs.machine import provenance
     from gnnlib.runs.pools import default_jobs
 
-    chosen, rows, means = list(cases(models, datasets)), [], []
+    chosen, means = list(cases(models, datasets)), []
+    rows: list[dict[str, Any]] = []
     compile = not no_compile and any(map(shutil.which, ("g++", "clang++")))
-    if not compile:
-        click.echo("Tuned PyG is timed without torch.compile, which needs a C++ compiler.", err=True)
+    if not (compile or no_compile):
+        click.echo("No C++ compiler was found, so tuned PyG is timed without torch.compile.", err=True)
     for count in dict.fromkeys(threads or (1, default_jobs(1))):
         title = f"ms an epoch, threads={count}"
         click.echo(f"{title:30}" + "".join(f"{name:>10}" for name in COLUMNS), err=as_json)
         with Bench(count, compile=compile) as timer:
             for model, dataset in chosen:
-                rows.append(
-                    row := {"model": model, "dataset": dataset, "threads": count} | timer.time(model, dataset)
-                )
+                row = timer.time(model, dataset)
+                rows.append({"model": model, "dataset": dataset, "threads": count} | row)
                 times = "".join(f"{1e3 * row[name]:10.1f}" if name in row else " " * 10 for name in COLUMNS)
                 click.echo(f"{model:11}{dataset:19}{times}  {row.get('tuning', '')}", err=as_json)
         on_nodes = [row for row in rows if row["threads"] == count and "tuned" in row]

@@ -106,6 +106,8 @@ class _Finish(Function):
         ctx.from_batch = (
             isinstance(norm, nn.BatchNorm1d) and norm.training and len(z) > 1
         )  # one row has no spread
+        centre: Any
+        variance: Any
         if isinstance(norm, nn.BatchNorm1d):
             centre, variance = (
                 _batch_statistics(z, norm) if ctx.from_batch else (norm.running_mean, norm.running_var)

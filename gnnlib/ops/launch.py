@@ -13,17 +13,18 @@ import torch
 from torch import Tensor
 
 WORTH_A_THREAD = 300_000  # floats touched; below this, waking a thread costs more than it saves
+_BARE: dict[str, Any] = {"error_model": "numpy", "_nrt": False}  # no zero checks, no reference counts
 _SIMD = hashlib.sha256(Path(__file__).with_name("simd.py").read_bytes()).hexdigest()[:8]
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile `function(start, stop, ...)`, which fills those rows of its output and allocates nothing."""
     function.__qualname__ += f"_{_SIMD}"  # numba's disk cache would not notice a change to the vector type
-    return numba.njit(function, cache=True, nogil=True, error_model="numpy", _nrt=False)
+    return numba.njit(function, **_BARE, cache=True, nogil=True)
 
 
 def inline(function: Callable[..., Any]) -> Any:
-    return numba.njit(function, error_model="numpy", _nrt=False, forceinline=True, no_cpython_wrapper=True)
+    return numba.njit(function, **_BARE | {"no_cpython_wrapper": True}, forceinline=True)
 
 
 def compiled(x: Tensor) -> bool:

@@ -10,10 +10,11 @@ import operator
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
+intrinsic: Any = extending.intrinsic  # its stubs count the typing context as an argument of each call
 I32 = ir.IntType(32)
 # MurmurHash3's finaliser over a Weyl sequence. `plain.py` repeats it, so masks match on every device.
 HASH = (0x9E3779B1 - 2**32, 16, 0x85EBCA6B - 2**32, 13, 0xC2B2AE35 - 2**32)

@@ -62,7 +62,8 @@ def cost(
 ) -> dict | None:
     """The time and peak memory of a run in a process of its own. It should have the machine to itself.
 
-    Only the first `epochs` are timed, if given. The dataset "random:N" is a synthetic graph of N nodes.
+    Only the first `epochs` are timed, if given. The dataset "random:N" is a synthetic graph of N nodes,
+    and "random:arxiv" one of ogbn-arxiv's size.
     """
     spec = identify(model)
     source = None if isinstance(dataset, str) and dataset.startswith("random:") else locate(dataset)

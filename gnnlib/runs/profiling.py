@@ -20,20 +20,22 @@ from gnnlib.runs.grid import too_large
 from gnnlib.runs.identity import ModelSpec, Source
 from gnnlib.runs.spec import Run
 
-MEAN_DEGREE, FEATURES, CLASSES = 10, 64, 4
+ARXIV_SIZE = 169_343, 1_166_243, 128, 40
 WARM_UP_NODES = 100
 
 
-def random_graph(nodes: int) -> Dataset:
-    """Random edges, features and labels: good for timing, and for nothing else."""
+def random_graph(nodes: int, edges: int = 0, features: int = 64, classes: int = 4) -> Dataset:
+    """Random edges (by default, mean degree 10), features and labels: good for timing, and nothing else."""
     generator = np.random.default_rng(0)
-    x = generator.random((nodes, FEATURES), dtype=np.float32)
-    edges = generator.integers(nodes, size=(2, nodes * MEAN_DEGREE // 2))
-    return from_arrays(f"random:{nodes}", x, edges, np.arange(nodes) % CLASSES)
+    x = generator.random((nodes, features), dtype=np.float32)
+    ends = generator.integers(nodes, size=(2, edges or 5 * nodes))
+    return from_arrays(f"random:{nodes}", x, ends, np.arange(nodes) % classes)
 
 
 def profile_run(model: ModelSpec, data: Any, settings: Settings, epochs: int, threads: int) -> dict[str, Any]:
-    if isinstance(data, str) and data.startswith("random:"):
+    if data == "random:arxiv":
+        data = random_graph(*ARXIV_SIZE)
+    elif isinstance(data, str) and data.startswith("random:"):
         if not data.removeprefix("random:").isdecimal():
             raise InputError(f"A random graph is named by its nodes, as in random:1000, not {data!r}.")
         data = random_graph(int(data.removeprefix("random:")))
@@ -52,9 +54,8 @@ def profile_run(model: ModelSpec, data: Any, settings: Settings, epochs: int, th
         values["base_bytes"] = _reset_peak()
 
     try:
-        if (
-            dataset.level == "node"
-        ):  # loading the kernels takes time and memory that no model should be charged
+        # Loading the kernels takes time and memory that no model should be charged.
+        if dataset.level == "node":
             train_run(run, random_graph(WARM_UP_NODES), threads=threads, stop_after=1)
         # One epoch more than is timed: the first also builds the graph's cached structure.
         longer = Run(model, run.data, settings | {"epochs": max(settings["epochs"], epochs + 1)}, seed=0)
