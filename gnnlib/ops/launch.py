@@ -14,6 +14,7 @@ from torch import Tensor
 
 WORTH_A_THREAD = 300_000  # floats touched; below this, waking a thread costs more than it saves
 _BARE: dict[str, Any] = {"error_model": "numpy", "_nrt": False}  # no zero checks, no reference counts
+_INNER: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
 _SIMD = hashlib.sha256(Path(__file__).with_name("simd.py").read_bytes()).hexdigest()[:8]
 
 
@@ -24,7 +25,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def inline(function: Callable[..., Any]) -> Any:
-    return numba.njit(function, **_BARE | {"no_cpython_wrapper": True}, forceinline=True)
+    return numba.njit(function, **_BARE, **_INNER)
 
 
 def compiled(x: Tensor) -> bool:
