@@ -64,6 +64,11 @@ def test_a_claim_names_the_case_that_decides_it():
     assert claim("", table[2:])["verdict"] == claim("", None)["verdict"] == "not testable here"
 
 
+def test_an_undecided_claim_quotes_an_undecided_case():
+    slopes = pd.DataFrame({"model": ["a", "b"], "difference": 1.0, "low": [0.6, 0.9], "high": [1.4, 1.1]})
+    assert claim("", slopes, below=1.25, unit="slope")["ours"].endswith("(a): 1.00 [0.60, 1.40] (slope)")
+
+
 def test_saved_claims_come_back_as_they_were(tmp_path):
     assert gather(tmp_path).empty
     claims = claim_table([claim("a | b", True, paper="007", main=True), claim("c", None, ours="n/a")])

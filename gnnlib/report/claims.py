@@ -77,12 +77,15 @@ def _summary(table: pd.DataFrame, above: float, below: float | None, some: bool,
     text = text + " points" if unit == "points" else text.str.replace("+", "") + f" ({unit})"
     if len(table) == 1:
         return text.iloc[0]
+    words = verdicts(table, above=above, below=below)
     # A claim about some case rests on its strongest, and a claim about every case on its weakest.
-    near, far = (table["low"], table["high"]) if below is None else (-table["high"], -table["low"])
-    row = near.idxmax() if some else far.idxmin()
+    worst, best = (table["low"], table["high"]) if below is None else (-table["high"], -table["low"])
+    if some:
+        row = worst[words != FAILS].idxmax() if (words != FAILS).any() else best.idxmax()
+    else:
+        row = (best if (words == FAILS).any() else worst).idxmin()
     names = [column for column in table.select_dtypes(exclude="number") if column != "datasets"]
     case = ", ".join(str(name) for name in table.loc[row, names] if name)
-    words = verdicts(table, above=above, below=below)
     count = f"of {len(table)} cases, {(words == HOLDS).sum()} for and {(words == FAILS).sum()} against"
     return f"{count}; {'strongest' if some else 'weakest'}{f' ({case})' if case else ''}: {text[row]}"
 
