@@ -22,7 +22,7 @@ def panels(titles: Sequence[str], *, height: float, most: int = 4, **share: Any)
     """A page-wide figure with one panel for each title, in even rows of at most `most`."""
     rows = max(math.ceil(len(titles) / max(most, 1)), 1)
     columns = max(math.ceil(len(titles) / rows), 1)
-    figure, grid = plt.subplots(rows, columns, figsize=(WIDTH, rows * height), squeeze=False, **share)
+    figure, grid = plt.subplots(rows, columns, figsize=(WIDTH, rows * max(height, 2)), squeeze=False, **share)
     for ax, title in zip(grid.flat, titles, strict=False):
         ax.set_title(title)
     for ax in grid.flat[len(titles) :]:

@@ -29,7 +29,7 @@ METRIC_STYLE: dict[str, dict[str, Any]] = {
 # Models that often share a figure differ in colour. No two models share both colour and marker.
 _MODELS = {
     "gapformer": (RED, "o"), "gapformer-local": (ORANGE, "s"), "gapformer-hybrid": (PURPLE, "P"),
-    "gapformer-no-pooling": (SKY, "v"), "mlp": (GREY, "X"), "gcn": (BLUE, "o"), "sage": (ORANGE, "^"),
+    "gapformer-no-pooling": (SKY, "v"), "mlp": (GREY, "v"), "gcn": (BLUE, "o"), "sage": (ORANGE, "^"),
     "gat": (GREEN, "D"), "gatv2": (GREEN, "s"), "supergat": (GREEN, "^"), "gatedgcn": (BLUE, "s"),
     "appnp": (BLUE, "^"), "gcnii": (BLUE, "D"), "gprgnn": (GREY, "o"), "mixhop": (GREY, "s"),
     "h2gcn": (GREY, "^"), "fagcn": (GREY, "D"), "fsgnn": (PURPLE, "s"), "gt-full": (BLACK, "^"),
