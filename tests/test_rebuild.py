@@ -134,6 +134,25 @@ def test_a_dry_run_counts_a_shared_run_once(command, tmp_path):
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.parametrize(
+    ("statuses", "required", "expected"),
+    [
+        ({}, "", 0),
+        ({"mypy": 1}, "", 1),
+        ({"gnnlib": 1}, "", 1),
+        ({"gnnlib": 2}, "", 0),
+        ({"gnnlib": 2}, "1", 1),
+    ],
+)
+def test_every_check_runs_and_any_failure_counts(command, monkeypatch, statuses, required, expected):
+    """`gnnlib verify` exits 2 without data, which is a failure only where data is required."""
+    started = []
+    monkeypatch.setattr(checks, "_run", lambda root, tool, *_: started.append(tool) or statuses.get(tool, 0))
+    os.environ["GNNLIB_REQUIRE_DATA"] = required
+    assert command("--test").exit_code == expected
+    assert started == ["ruff", "ruff", "mypy", "pytest", "pytest", "gnnlib"]
+
+
 def test_saving_drops_the_traces_of_a_run_and_keeps_live_output(tmp_path):
     def executed(first, live, chunks):
         said = [v4.new_output("stream", text=chunk) for chunk in chunks]
