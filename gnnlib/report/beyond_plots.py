@@ -30,8 +30,8 @@ def plot_ranks(ranks: pd.DataFrame, marked: Sequence[str], *, ax: Axes) -> Axes:
 def plot_budget(curves: pd.DataFrame, *, ax: Axes) -> Axes:
     """Each model's `test` score against the number of `trials` from which its settings were chosen."""
     for model, rows in curves.groupby("model", sort=False):
-        look = {"drawstyle": "steps-post", "markevery": [0, len(rows) - 1], "markersize": 4}
-        ax.plot(rows["trials"], rows["test"], **look, **model_style(str(model)))
+        look = model_style(str(model))
+        ax.plot(rows["trials"], rows["test"], drawstyle="steps-post", markevery=[0, -1], markersize=4, **look)
     ax.set_xticks([1, *range(5, curves["trials"].max() + 1, 5)])
     ax.grid(axis="y")
     return ax
@@ -50,10 +50,19 @@ def plot_gate(gates: pd.DataFrame, labels: Sequence[str], *, ax: Axes) -> Axes:
 
 def plot_trade(trades: pd.DataFrame, remedies: Sequence[str], *, ax: Axes) -> Axes:
     """What each `remedy` has `gained` against what it `paid`, with a standard deviation over splits."""
-    for row in trades.itertuples():
-        index = list(remedies).index(row.remedy)
-        look = {"color": PALETTE[index], "marker": MARKERS[index], "label": row.remedy, "linestyle": "none"}
-        ax.errorbar(row.paid, row.gained, row.gained_sd, row.paid_sd, elinewidth=0.6, capsize=0, **look)
+    for row in trades.to_dict("records"):
+        index = list(remedies).index(row["remedy"])
+        ax.errorbar(
+            row["paid"],
+            row["gained"],
+            xerr=row["paid_sd"],
+            yerr=row["gained_sd"],
+            fmt=MARKERS[index],
+            color=PALETTE[index],
+            label=row["remedy"],
+            elinewidth=0.6,
+            capsize=0,
+        )
     ax.axhline(0, color=GREY, linewidth=0.6, zorder=0)
     ax.axvline(0, color=GREY, linewidth=0.6, zorder=0)
     return ax

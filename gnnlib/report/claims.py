@@ -80,18 +80,19 @@ def _summary(table: pd.DataFrame, above: float, below: float | None, some: bool,
     words = verdicts(table, above=above, below=below)
     # A claim about some case rests on its strongest, and a claim about every case on its weakest.
     worst, best = (table["low"], table["high"]) if below is None else (-table["high"], -table["low"])
+    row: Any
     if some:
         row = worst[words != FAILS].idxmax() if (words != FAILS).any() else best.idxmax()
     else:
         row = (best if (words == FAILS).any() else worst).idxmin()
     names = [column for column in table.select_dtypes(exclude="number") if column != "datasets"]
-    case = ", ".join(str(name) for name in table.loc[row, names] if name)
+    case = ", ".join(str(name) for name in table[names].iloc[row] if name)
     count = f"of {len(table)} cases, {(words == HOLDS).sum()} for and {(words == FAILS).sum()} against"
     return f"{count}; {'strongest' if some else 'weakest'}{f' ({case})' if case else ''}: {text[row]}"
 
 
 def _coverage(table: pd.DataFrame) -> str:
-    names = table.get("dataset", table.get("datasets", []))
+    names: Any = table.get("dataset", table.get("datasets", []))
     datasets = ", ".join(dict.fromkeys(name for entry in names for name in entry.split(", ")))
     if "runs" not in table:
         return datasets

@@ -23,7 +23,7 @@ def with_metrics(runs: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def configuration(settings: Mapping[str, Any]) -> str:
+def configuration(settings: Mapping[Any, Any]) -> str:
     """The settings that Appendix C varies, such as "L=3, add"."""
     parts = [f"L={int(settings['layers'])}"] if pd.notna(settings.get("layers")) else []
     others = (settings.get(name) for name in ("features", "readout"))
@@ -32,7 +32,8 @@ def configuration(settings: Mapping[str, Any]) -> str:
 
 def named_configurations(runs: pd.DataFrame) -> pd.DataFrame:
     """`runs` with its `configuration` as the `variant`, so that two configurations can be paired."""
-    return runs.assign(variant=pd.Series(map(configuration, runs.to_dict("records")), runs.index, object))
+    names = [configuration(run) for run in runs.to_dict("records")]
+    return runs.assign(variant=pd.Series(names, runs.index, object))
 
 
 def configuration_pairs(runs: pd.DataFrame, column: str) -> pd.DataFrame:

@@ -1,11 +1,14 @@
 """The Pitfalls paper's figures. A table goes in and axes come out; the notebook adds the legend and saves."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from gnnlib.report.imbalance import trivial_score
 from gnnlib.report.style import BLACK, GREY, METRIC_STYLE, WIDTH, model_label, model_style, say_empty
@@ -26,13 +29,26 @@ def panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]
 
 def legend(figure: Figure, columns: int = 5) -> None:
     """One legend under the figure, with each label once."""
-    entries = {
-        label: handle
-        for ax in figure.axes
-        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
-    }
+    _legend(figure, figure.axes, "center", columns, dagger=True)
+
+
+def two_legends(figure: Figure) -> None:
+    """A legend under each of two columns. A metric and a model may look alike, so they cannot share one."""
+    _legend(figure, figure.axes[::2], "left", 2, dagger=True)
+    _legend(figure, figure.axes[1::2], "right", 3, dagger=False)
+
+
+def _legend(figure: Figure, axes: Sequence[Axes], side: str, columns: int, *, dagger: bool) -> None:
+    entries: dict[str, Artist] = {}
+    for ax in axes:
+        entries |= {label: handle for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)}
+    if dagger and any("†" in ax.get_title() + ax.get_title("right") for ax in figure.axes):
+        entries["Not the paper's protocol"] = Line2D(
+            [], [], ls="none", marker=r"$\dag$", color=BLACK, mew=0, ms=8
+        )
     if entries:
-        figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+        place: Any = f"outside lower {side}"
+        figure.legend(entries.values(), entries, loc=place, ncols=columns, columnspacing=1, handletextpad=0.3)
 
 
 def why_none(cells: pd.DataFrame) -> str:
@@ -53,8 +69,8 @@ def model_rows(ax: Axes, cells: pd.DataFrame) -> dict[str, int]:
     """Give each cell's model a row, and write in the empty ones why they are."""
     rows = {model: row for row, model in enumerate(cells["model"])}
     for cell in cells[cells["runs"] == 0].itertuples():
-        place = {"transform": ax.get_yaxis_transform(), "ha": "center", "va": "center"}
-        ax.text(0.5, rows[cell.model], why_empty(cell.state), color=GREY, fontsize=7.5, **place)
+        text = ax.text(0.5, rows[str(cell.model)], why_empty(str(cell.state)), ha="center", va="center")
+        text.set(transform=ax.get_yaxis_transform(), color=GREY, size=7.5, bbox={"color": "white", "pad": 1})
     ax.set_yticks(range(len(rows)), map(model_label, rows))
     ax.set_ylim(len(rows) - 0.4, -0.6)
     ax.grid(axis="x")
@@ -81,8 +97,8 @@ def plot_class_f1(classes: pd.DataFrame, *, ax: Axes) -> Axes:
     for index, model in enumerate(models):
         scores = f1.loc[model].loc[support.index]
         x = np.arange(len(support)) + 0.6 * ((index + 0.5) / len(models) - 0.5)
-        look = {"linestyle": "none", "capsize": 0, "elinewidth": 0.8, "markersize": 4} | model_style(model)
-        ax.errorbar(x, scores["mean"], yerr=scores["std"], **look)
+        look: dict[str, Any] = model_style(model) | {"linestyle": "none", "markersize": 5, "mew": 0}
+        ax.errorbar(x, scores["mean"], yerr=scores["std"], capsize=0, elinewidth=0.8, **look)
     crowded = len(support) > 10
     labels = [f"{name}{' ' if crowded else chr(10)}({size:,.0f})" for name, size in support.items()]
     ax.set_xticks(range(len(support)), labels, rotation=90 * crowded, fontsize=5 if crowded else 7)
@@ -101,7 +117,7 @@ def metrics_and_classes(
     """Figures 1 and 2: a row per dataset, with two metrics on the left and F1 by class on the right."""
     import matplotlib.pyplot as plt
 
-    groups = dict(iter(cells.groupby("dataset", sort=False)))
+    groups = {str(dataset): own for dataset, own in cells.groupby("dataset", sort=False)}
     heights = [max(0.95, 0.2 * len(own)) if own["runs"].any() else 0.3 for own in groups.values()]
     figure = plt.figure(figsize=(WIDTH, sum(heights) + 0.65 * len(heights) + 0.8))
     if not groups:
@@ -122,7 +138,7 @@ def metrics_and_classes(
             )
     axes[-1, 0].set_xlabel("Test score (%), mean ± s.d.")
     axes[-1, 1].set_xlabel("Class (test examples), mean ± s.d.")
-    legend(figure)
+    two_legends(figure)
     return figure
 
 
@@ -130,7 +146,7 @@ def plot_gains(gains: pd.DataFrame, *, ax: Axes) -> Axes:
     """Figure 3 for one dataset. `gains` has a row per `pair` and `metric`, with `ours` and `published`."""
     places = {name: place for place, name in enumerate(gains["pair"].unique())}
     for shift, (metric, rows) in zip((-0.2, 0.2), gains.groupby("metric", sort=False), strict=False):
-        x, look = rows["pair"].map(places) + shift, METRIC_STYLE[metric]
+        x, look = rows["pair"].map(places) + shift, METRIC_STYLE[str(metric)]
         ax.bar(x, rows["ours"].fillna(0), 0.36, color=look["color"], label=look["label"])
         hollow = {"markerfacecolor": "white", "markeredgecolor": look["color"], "markeredgewidth": 1.3}
         ax.plot(x, rows["published"], "o", markersize=5.5, **hollow)
@@ -143,8 +159,8 @@ def plot_gains(gains: pd.DataFrame, *, ax: Axes) -> Axes:
 def plot_all_pairs(pairs: pd.DataFrame, similar: float, apart: float, *, ax: Axes) -> Axes:
     """How far apart two configurations are on the `customary` metric, and on the `aware` one."""
     for model, rows in pairs.groupby("model", sort=False):
-        look = {"linestyle": "none", "markersize": 3.5, "alpha": 0.8, "clip_on": False} | model_style(model)
-        ax.plot(rows["customary"].abs(), rows["aware"].abs(), **look)
+        look: dict[str, Any] = model_style(str(model)) | {"linestyle": "none", "markersize": 3.5}
+        ax.plot(rows["customary"].abs(), rows["aware"].abs(), alpha=0.8, clip_on=False, **look)
     right, top = max(ax.get_xlim()[1], 2 * similar), max(ax.get_ylim()[1], 1.5 * apart)
     ax.fill_between([0, similar], apart, top, color="0.88", linewidth=0, zorder=0, label="Divergent")
     ax.set(xlim=(0, right), ylim=(0, top))
@@ -156,7 +172,8 @@ def plot_selection(chosen: Mapping[str, pd.DataFrame], cells: pd.DataFrame, *, a
     rows = model_rows(ax, cells)
     for shift, (metric, runs) in zip((-0.15, 0.15), chosen.items(), strict=True):
         scores = 100 * runs.groupby("model", sort=False)["aware"].agg(["mean", "std"])
-        look = METRIC_STYLE[metric] | {"linestyle": "none"}
+        look: dict[str, Any] = METRIC_STYLE[metric] | {"linestyle": "none"}
+        look["label"] = f"Chosen by {look['label'] if look['label'].isupper() else look['label'].lower()}"
         ax.errorbar(scores["mean"], scores.index.map(rows) + shift, xerr=scores["std"], **look)
     return ax
 
