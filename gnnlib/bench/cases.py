@@ -12,7 +12,7 @@ from typing import Any
 from gnnlib.data.catalog import DATASETS
 from gnnlib.errors import InputError, match_name
 from gnnlib.papers.recipes import recipe_settings
-from gnnlib.runs.pools import start_worker
+from gnnlib.runs.pools import BRIEF_SPIN, start_worker
 
 MODELS = ("gcn", "sage", "gat", "gapformer")
 NODE_DATASETS = ("cora", "squirrel-filtered", "actor", "minesweeper", "photo")
@@ -33,12 +33,12 @@ def cases(models: Sequence[str] = (), datasets: Sequence[str] = ()) -> Iterator[
 
 
 class Bench(ExitStack):
-    """Times contenders in turn. Stock PyG has its own process, as the others change the allocator's."""
+    """Times contenders in turn, each in a process set up in its own way."""
 
     def __init__(self, threads: int, *, compile: bool = True) -> None:
         super().__init__()
         self.threads, self.compile = threads, compile
-        self._workers: dict[bool, Any] = {}
+        self._workers: dict[str, Any] = {}
 
     def time(self, model: str, dataset: str) -> dict[str, Any]:
         """Seconds an epoch: `stock`, `gnnlib`, `floor` and, on node tasks, `tuned` with its `tuning`."""
@@ -48,11 +48,10 @@ class Bench(ExitStack):
         return self._ask("ours", *case) | rival | self._ask("stock", *case)
 
     def _ask(self, contender: str, *arguments: Any) -> dict[str, Any]:
-        apart = contender == "stock"
-        if apart not in self._workers:
-            self._workers[apart] = start_worker(self.threads)
-            self.callback(self._workers[apart].shutdown, kill_workers=True)
-        return self._workers[apart].submit(_time, contender, *arguments).result()
+        if contender not in self._workers:
+            self._workers[contender] = start_worker(self.threads, BRIEF_SPIN if contender == "ours" else {})
+            self.callback(self._workers[contender].shutdown, kill_workers=True)
+        return self._workers[contender].submit(_time, contender, *arguments).result()
 
 
 def _time(contender: str, *arguments: Any) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """`gnnlib train`"""
 
 import json
+import os
 import sys
 from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
@@ -63,7 +64,9 @@ def train(
 
     with redirect_stdout(sys.stderr) if as_json else nullcontext():
         from gnnlib.runs.identity import identify, locate
+        from gnnlib.runs.pools import BRIEF_SPIN
 
+        os.environ.update(BRIEF_SPIN | os.environ)  # torch reads it when it is imported
         # A mistyped name is refused before the seconds that importing torch takes.
         spec = identify(model)
         data = _read(nodes, edges) if nodes and edges else locate(dataset)

@@ -5,9 +5,10 @@ from typing import Any
 from numpy import ndarray as Array
 
 from gnnlib.ops.launch import inline, kernel
-from gnnlib.ops.simd import get, load, store, total, unless_dropped, unless_off, zeros
+from gnnlib.ops.simd import get, load, prefetch, store, total, unless_dropped, unless_off, zeros
 
 TILE = 6  # rows of the product in registers at once: 6 by 64 floats fill 24 of AVX-512's 32
+GROUP = 32  # tiles that share a slice of the right factor
 DEPTH = 128  # terms summed at a time, so that their slice of the right factor stays in cache
 ROWS = 128  # column sums are taken per block of rows, which keeps them accurate and free of thread order
 NO_NORM, BY_COLUMN, BY_ROW = range(3)
@@ -16,7 +17,7 @@ NO_NORM, BY_COLUMN, BY_ROW = range(3)
 @inline
 def _tile(
     a: Array,
-    steps: tuple[int, int],
+    transposed: bool,
     i: int,
     b: Array,
     first: int,
@@ -36,8 +37,14 @@ def _tile(
         s0, s1 = load(out, i0 * width + column, count, zero), load(out, i1 * width + column, count, zero)
         s2, s3 = load(out, i2 * width + column, count, zero), load(out, i3 * width + column, count, zero)
         s4, s5 = load(out, i4 * width + column, count, zero), load(out, i5 * width + column, count, zero)
-    down, across = steps
+    down, across = (1, a.shape[1]) if transposed else (a.shape[1], 1)
+    # Each term fetches a line of what streams through next: the factors' next rows, or else a's and out's.
+    stream = b if transposed else out
+    lead = i // TILE % GROUP * DEPTH * 16 if transposed else 0
+    ahead = last if transposed else i + 2 * TILE
     for p in range(first, last):
+        prefetch(a, ahead * a.shape[1] + lead + (p - first) * 16)
+        prefetch(stream, ahead * width + lead + (p - first) * 16)
         row, at = load(b, p * width + column, count, zero), p * across
         s0 = s0 + get(a, i0 * down + at) * row
         s1 = s1 + get(a, i1 * down + at) * row
@@ -57,17 +64,16 @@ def _tile(
 def product(start: int, stop: int, a: Array, transposed: bool, b: Array, bias: Array, out: Array) -> None:
     """out = a b + bias, or aᵀ b. `start` and `stop` count tiles of rows."""
     depth, width = b.shape
-    steps = (1, a.shape[1]) if transposed else (a.shape[1], 1)
-    for group in range(start, stop, 32):
-        rows = range(group * TILE, min(group + 32, stop) * TILE, TILE)
+    for group in range(start, stop, GROUP):
+        rows = range(group * TILE, min(group + GROUP, stop) * TILE, TILE)
         for first in range(0, depth, DEPTH):
             last = min(first + DEPTH, depth)
             for column in range(0, width - 63, 64):
                 for i in rows:
-                    _tile(a, steps, i, b, first, last, column, 64, bias, out, zeros(b, 64))
+                    _tile(a, transposed, i, b, first, last, column, 64, bias, out, zeros(b, 64))
             for column in range(width // 64 * 64, width, 16):
                 for i in rows:
-                    _tile(a, steps, i, b, first, last, column, width - column, bias, out, zeros(b, 16))
+                    _tile(a, transposed, i, b, first, last, column, width - column, bias, out, zeros(b, 16))
 
 
 @kernel

@@ -33,14 +33,17 @@ def compiled(x: Tensor) -> bool:
     return x.is_cpu and x.dtype in (torch.float32, torch.float64)
 
 
-def launch(compiled_kernel: Any, rows: int, work: int, *args: Any) -> None:
-    """Each row is computed whole by one thread, so the result does not depend on their number."""
+def launch(compiled_kernel: Any, rows: int, work: int, *args: Any, shares: int = 4) -> None:
+    """Each row is computed whole by one thread, so the result does not depend on their number.
+
+    Rows differ in cost, so they are cut into several `shares` for each thread.
+    """
     arrays = [a.detach().contiguous().numpy() if isinstance(a, Tensor) else a for a in args]
     threads = min(torch.get_num_threads(), work // WORTH_A_THREAD, rows)
     if threads <= 1:
         compiled_kernel(0, rows, *arrays)
         return
-    pieces = min(4 * threads, rows)  # more pieces than threads, since rows differ in cost
+    pieces = min(shares * threads, rows)
     waiting = iter(range(pieces))
 
     def drain() -> None:

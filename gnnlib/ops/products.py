@@ -55,7 +55,7 @@ def linear(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def product(a: Tensor, b: Tensor, bias: Tensor | None = None, *, transposed: bool = False) -> Tensor:
     out = b.new_empty(a.shape[1 if transposed else 0], b.shape[1])
     tiles, offset = -(-len(out) // kernels.TILE), b.new_empty(0) if bias is None else bias
-    launch(kernels.product, tiles, a.numel() * b.shape[1] // 32, a, transposed, b, offset, out)
+    launch(kernels.product, tiles, a.numel() * b.shape[1] // 32, a, transposed, b, offset, out, shares=1)
     return out
 
 

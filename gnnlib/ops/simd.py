@@ -123,6 +123,17 @@ def put(_: Any, array: Any, position: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, position: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, I32, I32, I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), I32(0), I32(2), I32(1)])
+
+    return types.none(array, types.intp), emit
+
+
+@intrinsic
 def total(_: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         start = args[0].type.element(-0.0)

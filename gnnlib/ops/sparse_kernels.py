@@ -10,14 +10,23 @@ from typing import Any
 from numpy import ndarray as Array
 
 from gnnlib.ops.launch import inline, kernel
-from gnnlib.ops.simd import exp, get, larger, load, put, store, total, zeros
+from gnnlib.ops.simd import exp, get, larger, load, prefetch, put, store, total, zeros
 
+UNCACHED = 2_000_000  # floats; the rows of a larger array are asked for before they are needed
 BLOCK = 32  # rows whose scores stay in the nearest cache between the steps of a fused kernel
 
 
 @inline
 def _entries(indptr: Array, i: int) -> range:
     return range(get(indptr, i), get(indptr, i + 1))
+
+
+@inline
+def _look_ahead(i: int, indptr: Array, indices: Array, x: Array) -> None:
+    if x.size > UNCACHED and i + 2 < len(indptr):
+        for e in _entries(indptr, i + 1):
+            for column in range(0, x.shape[1], 16):
+                prefetch(x, get(indices, e) * x.shape[1] + column)
 
 
 @inline
@@ -60,6 +69,7 @@ def aggregate(
     width, heads, edges = x.shape[1], weights.shape[1], (indptr, indices, weights, order)
     span = width // heads
     for i in range(start, stop):
+        _look_ahead(i, indptr, indices, x)
         if span < 64 and heads % 4 == 0:
             for head in range(0, heads, 4):
                 for done in range(0, span, 16):
@@ -105,6 +115,7 @@ def _dots(
 ) -> None:
     width, heads, factor = a.shape[1], out.shape[1], a.dtype.type(scale)
     for i in range(start, stop):
+        _look_ahead(i, indptr, indices, b)
         for e in _entries(indptr, i):
             here, there = i * width, get(indices, e) * width
             for head in range(heads):
