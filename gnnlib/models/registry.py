@@ -102,7 +102,9 @@ MODELS: dict[str, Entry] = {
         {"normalise": True},
         footprint=Footprint(16),
     ),
-    "gt-full": Entry("GT (full)", "transformers:FullGT", TRANSFORMER, ADAMW, footprint=Footprint(24, pair=4)),
+    "gt-full": Entry(
+        "GT (full)", "transformers:FullGT", TRANSFORMER, ADAMW, footprint=Footprint(24, pair=4.6)
+    ),
     "san": Entry(
         "SAN", "transformers:SAN", TRANSFORMER | {"full": False, "gamma": 0.1}, ADAMW, footprint=Footprint(80)
     ),
@@ -111,7 +113,7 @@ MODELS: dict[str, Entry] = {
         "transformers:SAN",
         TRANSFORMER | {"full": True, "gamma": 0.1},
         ADAMW,
-        footprint=Footprint(80, pair=4),
+        footprint=Footprint(80, pair=5.3),
     ),
     "litegt": Entry("LiteGT", "transformers:LiteGT", TRANSFORMER, ADAMW, footprint=Footprint(24, ball=4)),
     "graphormer": Entry(
