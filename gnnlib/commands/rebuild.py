@@ -15,6 +15,8 @@ from gnnlib.commands import notebooks
 from gnnlib.commands.checks import run_checks
 from gnnlib.errors import InputError
 from gnnlib.parameters import EXECUTION, OVERRIDES, PROFILES, STANDARD, parse
+from gnnlib.report.export import write
+from gnnlib.report.pages import pages
 
 ROOT = Path(__file__).resolve().parents[2]
 PAPERS = ("gapformer", "pitfalls", "beyond")
@@ -146,6 +148,10 @@ def rebuild(paths: Mapping[str, Path], given: Mapping[str, Any], *, aside: bool)
     if failed:
         click.echo(f"{len(failed)} of {len(paths)} notebooks failed: {', '.join(failed)}.", err=True)
         return 1
+
+    if not aside and (ROOT / "docs").is_dir():
+        for page, text in pages(ROOT).items():
+            write(page, text.encode())
 
     place = "build/" if aside else ""
     click.echo(

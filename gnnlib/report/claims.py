@@ -59,16 +59,19 @@ def gather(figures: Path) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["source", "notebook", *COLUMNS]).astype({"main": bool})
 
 
-def as_markdown(claims: pd.DataFrame, notebooks: str) -> str:
-    """The rows of `gather` as a table. `notebooks` is the way from the page to that folder, for the links."""
-    lines = ["| Claim | Paper | Ours | Verdict | Note |", "|:--|:--|:--|:--|:--|"]
+def as_markdown(claims: pd.DataFrame, notebooks: str, *, brief: bool = False) -> str:
+    """The rows of `gather` as a table, without their notes if `brief`.
+
+    `notebooks` is the way from the page to that folder, for the links.
+    """
+    rows = [["Claim", "Paper", "Ours", "Verdict", "Note"], [":--"] * 5]
     for row in claims.to_dict("records"):
         text = {key: re.sub(r"([\\|*_$<\[\]])", r"\\\1", str(row[key])) for key in COLUMNS}
         link = f"[{text['claim']}]({notebooks}{row['source']}/{row['notebook']}.ipynb)"
         ours = text["ours"] + (f" *({text['covers']})*" if text["covers"] else "")
-        cells = [link if row["notebook"] else text["claim"], text["paper"], ours, f"**{text['verdict']}**"]
-        lines.append(f"| {' | '.join([*cells, text['note']])} |")
-    return "\n".join(lines)
+        name = link if row["notebook"] else text["claim"]
+        rows.append([name, text["paper"], ours, f"**{text['verdict']}**", text["note"]])
+    return "\n".join(f"| {' | '.join(cells[:-1] if brief else cells)} |" for cells in rows)
 
 
 def _summary(table: pd.DataFrame, above: float, below: float | None, some: bool, unit: str) -> str:

@@ -1,0 +1,66 @@
+"""The parts of the manual that come from the notebooks' output: the README's verdicts, and the gallery."""
+
+import json
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from gnnlib.report.claims import as_markdown, gather
+
+SECTIONS = {"gapformer": "Gapformer", "pitfalls": "Evaluation Pitfalls", "beyond": "Beyond the papers"}
+MARK = "<!-- ./run_all.sh writes this {} -->\n"
+BLOCK = re.compile(rf"(?<={re.escape(MARK.format('table'))}).*?(?=<!-- end of the table -->)", re.DOTALL)
+
+
+def pages(root: Path) -> dict[Path, str]:
+    """Each page of the checkout `root` that has a generated part, with the text that it should hold."""
+    readme, speed = root / "README.md", root / "docs/speed.md"
+    tables = {readme: _verdicts, speed: _targets}
+    found = {path: _filled(path, table(root)) for path, table in tables.items() if path.exists()}
+    return found | {root / "docs/gallery.md": _gallery(root)}
+
+
+def _filled(page: Path, table: str) -> str:
+    return BLOCK.sub(lambda _: f"\n{table}\n\n", page.read_text(encoding="utf-8"))
+
+
+def _verdicts(root: Path) -> str:
+    claims = gather(root / "figures")
+    main = claims[claims["main"]].sort_values(
+        "source", key=lambda names: names.map(list(SECTIONS).index), kind="stable"
+    )
+    return as_markdown(main, "notebooks/", brief=True)
+
+
+def _targets(root: Path) -> str:
+    rows = pd.read_csv(root / "figures/beyond/speed_targets.csv", dtype=str).itertuples(index=False)
+    lines = [
+        f"| {what} | {bound} {float(target):g} | {measured} | {verdict} |"
+        for what, bound, target, measured, verdict in rows
+    ]
+    return "\n".join(["| What | Target | Measured | |", "|:--|:--|--:|:--|", *lines])
+
+
+def _gallery(root: Path) -> str:
+    parts = [
+        MARK.format("page") + "# Gallery",
+        "Each heading leads to its notebook. Beside each PNG lie a PDF and a CSV of its numbers.",
+        *_entry(root, "start_here"),
+    ]
+    for folder, title in SECTIONS.items():
+        parts.append(f"## {title}")
+        for path in sorted((root / "notebooks" / folder).glob("*.ipynb")):
+            parts += _entry(root, f"{folder}/{path.stem}")
+    return "\n\n".join(parts) + "\n"
+
+
+def _entry(root: Path, name: str) -> list[str]:
+    """A notebook's question and its figures; nothing if it draws none."""
+    images = sorted((root / "figures").glob(f"{name}*.png"))
+    if not images:
+        return []
+    first = json.loads((root / f"notebooks/{name}.ipynb").read_text(encoding="utf-8"))["cells"][0]
+    question = "".join(first["source"]).partition("\n")[0].removeprefix("# ")
+    shown = [f"![{image.stem}](../{image.relative_to(root).as_posix()})" for image in images]
+    return [f"### [{question}](../notebooks/{name}.ipynb)", *shown]
