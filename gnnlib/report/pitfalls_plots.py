@@ -62,7 +62,8 @@ def heading(name: str, cells: pd.DataFrame) -> str:
     if filled.empty:
         return name
     runs, epochs = ("–".join(map(str, sorted({min(v), max(v)}))) for v in (filled["runs"], filled["epochs"]))
-    return f"{name}\n{runs} runs, {epochs} epochs{' †' * any(map(len, filled['departures']))}"
+    unit = "run" if runs == "1" else "runs"
+    return f"{name}\n{runs} {unit}, {epochs} epochs{' †' * any(map(len, filled['departures']))}"
 
 
 def model_rows(ax: Axes, cells: pd.DataFrame) -> dict[str, int]:
