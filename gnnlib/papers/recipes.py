@@ -31,8 +31,8 @@ _PITFALLS: dict[str, Settings] = {
 }
 
 
-# These two models' authors set how much of a node's own signal survives graph by graph, and their defaults
-# for Cora would handicap them elsewhere. Where they give no value, we take that of a similar graph.
+# These models' authors choose the settings below graph by graph, and one default would handicap them
+# on some. Where they give no value, we take that of a similar graph.
 _BY_DATASET: dict[str, dict[str, Settings]] = {
     "gcnii": {
         "citeseer": {"alpha": 0.5},
@@ -46,6 +46,7 @@ _BY_DATASET: dict[str, dict[str, Settings]] = {
         **{name: {"teleport": 1.0, "lr": 0.05} for name in ("texas", "wisconsin")},
         **{name: {"teleport": 0.9, "lr": 0.05} for name in ("cornell", "cornell-2020")},
     },
+    "nagphormer": {"cora": {"lr": 0.01}, "citeseer": {"hops": 7}, "pubmed": {"hops": 7}},
 }
 
 

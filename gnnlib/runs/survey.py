@@ -13,6 +13,9 @@ from gnnlib.runs.records import STATISTICS, STATISTICS_REVISION, Record, current
 from gnnlib.runs.spec import Cell, Run, active, digest
 from gnnlib.runs.store import Store
 
+# A candidate that diverged or did not fit has lost; one that was never tried might yet win.
+SETTLED = {"done", "failed", "out-of-memory"}
+
 
 def identified(cells: Iterable[Cell]) -> list[Cell]:
     """The cells with their models and datasets looked up. A user's file is read, or class hashed, once."""
@@ -94,6 +97,15 @@ class Survey:
             ]
         return best_candidate(found)
 
+    @property
+    def departures(self) -> tuple[str, ...]:
+        """The cell's, and one more while candidates that might yet win lack runs that the leader has."""
+        configs = range(len(self.cell.configs))
+        seeds = [seed for seed in self.cell.search_seeds if self.finished(self.run(self.chosen, seed))]
+        judged = sum(all(self.states[self.run(c, seed).key] in SETTLED for seed in seeds) for c in configs)
+        unfinished = f"only {judged} of {len(configs)} candidate settings compared so far"
+        return self.cell.departures + (unfinished,) * (judged < len(configs))
+
     @cached_property
     def rest(self) -> list[Run]:
         """The chosen candidate's runs after the search."""
@@ -114,8 +126,7 @@ class Survey:
     @property
     def state(self) -> str:
         states = set(self.states.values())
-        # A candidate that diverged or did not fit has lost; one that was never tried might yet win.
-        if self.done == self.cell.runs and states <= {"done", "failed", "out-of-memory"}:
+        if self.done == self.cell.runs and states <= SETTLED:
             return "done"
         if self.done:
             return "partial"
