@@ -92,6 +92,16 @@ def test_a_search_trains_only_its_winner_on_the_other_seeds(tmp_path, trained):
         results.trace("gcn", "demo")
 
 
+def test_a_cell_with_all_its_runs_says_that_its_search_is_unfinished(tmp_path):
+    searched = [cell(configs=RATES, runs=4, search_runs=2)]
+    fill([cell(configs=RATES[:1], runs=4), cell(configs=RATES[1:2], runs=1)], tmp_path)
+    (row,) = collect(searched, store=tmp_path).cells.itertuples()
+    assert (row.state, row.runs) == ("partial", 4)
+    assert row.departures == ("only 1 of 3 candidate settings compared so far",)
+    assert fill(searched, tmp_path).cells["departures"].item() == ()
+    assert collect(searched, store=tmp_path / "empty").cells["departures"].item() == ()
+
+
 def test_only_validation_scores_on_search_seeds_choose():
     def rows(config, validation, search=True):
         name = {"model": "m", "dataset": "d", "variant": "", "selected_by": "accuracy", "config": config}

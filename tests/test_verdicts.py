@@ -86,6 +86,14 @@ def test_the_average_over_datasets_is_welchs():
     assert (row.runs, row.low, row.high) == pytest.approx((3, welch.low / 2, welch.high / 2))
 
 
+def test_a_model_with_fewer_runs_stays_out_of_an_average_but_keeps_its_own_row():
+    rivals = pd.concat([runs([0.5, 0.6, 0.4, 0.5, 0.6], "b"), runs([0.1, 0.2, 0.1], "slow")])
+    pairs = pair(runs([0.7] * 5), rivals, "score")
+    pd.testing.assert_frame_equal(intervals(pairs), intervals(pairs[pairs["model_rival"] == "b"]))
+    assert intervals(pairs)["difference"].item() == pytest.approx(18)
+    assert intervals(pairs, ["model_rival"])["runs"].tolist() == [5, 3]
+
+
 def test_intervals_keep_their_confidence_where_test_sets_overlap():
     rng, wrong, plain_wrong = np.random.default_rng(0), 0, 0
     for _ in range(200):

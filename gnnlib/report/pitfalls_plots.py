@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from gnnlib.report.imbalance import trivial_score
+from gnnlib.report.statistics import MIN_RUNS
 from gnnlib.report.style import BLACK, GREY, METRIC_STYLE, WIDTH, model_label, model_style, say_empty
 from gnnlib.report.tables import why_empty
 
@@ -186,7 +187,8 @@ def plot_intervals(table: pd.DataFrame, labels: Sequence[str], *, ax: Axes, colo
     reach = (table["high"] - table["difference"]).to_numpy()
     ax.errorbar(table["difference"], range(len(table)), xerr=reach, fmt="o", color=color)
     ax.axvline(0, color=GREY, linewidth=0.8)
-    ax.set_yticks(range(len(table)), labels)
+    few = [f" ({runs} run{'s' * (runs > 1)})" * (runs < MIN_RUNS) for runs in table["runs"]]  # so no interval
+    ax.set_yticks(range(len(table)), [label + note for label, note in zip(labels, few, strict=True)])
     ax.set_ylim(len(table) - 0.4, -0.6)
     ax.grid(axis="x")
     return ax

@@ -15,6 +15,7 @@ HOLDS, FAILS, CLOSE, UNTESTED = "holds", "does not hold", "too close to call", "
 
 CONFIDENCE = 0.95
 MIN_RUNS = 3
+CASE = ("model", "variant", "model_rival", "variant_rival")  # what tells apart the rows of one split
 TIMING_NOISE = 1.25  # a ratio of two costs, each measured once, is trusted to within this factor
 LINEAR_SLOPE = 1.25  # growth counts as linear below this log-log slope
 
@@ -61,9 +62,9 @@ def intervals(pairs: pd.DataFrame, by: Sequence[str] = ("dataset",), *, family: 
 
     The intervals hold together with 95% confidence (Bonferroni), over the rows or over `family` comparisons.
     Rows of a group that share a split are averaged first, and a group's datasets weigh equally, so `by=[]`
-    gives one row for the average of everything. `runs` is the fewest on any dataset. Datasets with under
-    three runs are left out of an average, and a group with no other has no interval. Unless the rows are by
-    dataset, `datasets` names those that count.
+    gives one row for the average of everything. `runs` is the fewest on any dataset. An average leaves out
+    models with fewer runs on a dataset than others have, and datasets with under three runs; a group with
+    no other has no interval. Unless the rows are by dataset, `datasets` names those that count.
     """
     groups = list(pairs.groupby(list(by), sort=False)) if by else [((), pairs)] * (len(pairs) > 0)
     rows = [(*key, *_estimate(group)) for key, group in groups]
@@ -90,6 +91,10 @@ def _estimate(pairs: pd.DataFrame) -> tuple[str, int, float, float, float]:
 
 def _one_dataset(dataset: str, pairs: pd.DataFrame) -> tuple[int, float, float]:
     """Runs, the mean difference, and the variance of that mean (Nadeau and Bengio, 2003)."""
+    # A model with only the first splits would move those alone, and pass for a difference between splits.
+    if cases := [name for name in CASE if name in pairs]:
+        seeds = pairs.groupby(cases, dropna=False)["seed"].transform("nunique")
+        pairs = pairs[seeds == seeds.max()]
     resampled = pairs["split_checksum"].nunique() > 1  # on a dataset with one split, only the seed varies
     values = pairs.groupby("split_checksum" if resampled else "seed")["difference"].mean()
     share = TEST_SHARES.get(dataset, TEST_SHARE) if resampled else 0.0
