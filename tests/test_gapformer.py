@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
-from graphs import random_edges
+from graphs import model_for, node_task, random_edges, settings_for
 from torch.autograd import grad
 from torch.nn.functional import cross_entropy, layer_norm
 from torch.testing import assert_close
@@ -15,6 +15,7 @@ from gnnlib.errors import InputError
 from gnnlib.graph import Graph
 from gnnlib.models.gapformer import Gapformer
 from gnnlib.models.pooling import clusters
+from gnnlib.training import Trainer
 
 N, HEADS, WIDTH = 14, 2, 8
 EDGES = torch.tensor(random_edges(N - 1, 5, np.random.RandomState(1)))  # the last node is isolated
@@ -88,7 +89,8 @@ def reference(model, x, options):
         mixed = 0.3 * torch.stack([attend(q[i], k[A[i] > 0], v[A[i] > 0]) for i in range(N)])
         if options.get("scope") == "hybrid":
             near, far = (pooled_attention(half, q, k, v) for half in (block.pooled.local, block.pooled.whole))
-            gate = apply(block.pooled.gate, torch.cat([v, near, far], 1)).sigmoid()
+            seen = torch.cat([v, near, far], 1)
+            gate = apply(block.pooled.gate, seen / seen.norm(dim=1, keepdim=True)).sigmoid()
             mixed = mixed + gate * near + (1 - gate) * far
         elif options.get("pooling") != "none":
             mixed = mixed + pooled_attention(block.pooled, q, k, v)
@@ -166,6 +168,18 @@ def test_clusters_partition_each_graph_around_its_hubs():
         0,
         0,
     ]
+
+
+def test_the_hybrids_gate_moves_without_sticking_at_0_or_1():
+    task = node_task()
+    settings = settings_for("gapformer-hybrid", task)
+    torch.manual_seed(0)
+    trainer = Trainer(model_for("gapformer-hybrid", task, settings), task, settings)
+    for _ in range(30):
+        trainer.epoch()
+    gate = trainer.model.notes()
+    assert 0.1 < gate["gate_low"] < gate["gate_high"] < 0.9
+    assert abs(gate["gate_mean"] - 0.5) > 0.05
 
 
 def test_signs_flip_only_in_training():

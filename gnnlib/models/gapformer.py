@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from gnnlib import ops
 from gnnlib.errors import InputError
@@ -125,7 +126,10 @@ class Attention(nn.Module):
 
 
 class Hybrid(nn.Module):
-    """g_i = γ_i local_i + (1 − γ_i) global_i, with γ_i = σ(w · [v_i ‖ local_i ‖ global_i] + b)."""
+    """g_i = γ_i local_i + (1 − γ_i) global_i, with γ_i = σ(w · unit(v_i ‖ local_i ‖ global_i) + b).
+
+    Without the unit length, a few steps of Adam drive γ to 0 or 1 for all nodes, and it stops learning.
+    """
 
     def __init__(self, width: int, local: PooledAttention, whole: PooledAttention) -> None:
         super().__init__()
@@ -135,7 +139,7 @@ class Hybrid(nn.Module):
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, graph: Graph) -> Tensor:
         near, far = self.local(q, k, v, graph), self.whole(q, k, v, graph)
-        gate = self.gate(torch.cat([v, near, far], 1)).sigmoid()
+        gate = self.gate(normalize(torch.cat([v, near, far], 1))).sigmoid()
         self.last_gate = gate.detach()
         return torch.lerp(far, near, gate)
 

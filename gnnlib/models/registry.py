@@ -58,7 +58,7 @@ GAPFORMER = PLAIN | {
 ADAMW: Settings = {"optimizer": "adamw", "lr": 1e-3}
 
 
-def _gapformer(label: str, ball: float = 0, **options: Any) -> Entry:
+def _gapformer(label: str, ball: float = 0, revision: int = 1, **options: Any) -> Entry:
     return Entry(
         label,
         "gapformer:Gapformer",
@@ -66,6 +66,7 @@ def _gapformer(label: str, ball: float = 0, **options: Any) -> Entry:
         {"optimizer": "adamw"},
         BOTH,
         Footprint(24, ball=ball),
+        revision,
     )
 
 
@@ -73,7 +74,14 @@ MODELS: dict[str, Entry] = {
     "gapformer": _gapformer("Gapformer (AGP-G)"),
     "gapformer-local": _gapformer("Gapformer (AGP-L)", 8, scope="local", pooling="mean", tokens=4),
     "gapformer-hybrid": _gapformer(
-        "Gapformer (hybrid)", 12, scope="hybrid", pooling="mean", tokens=4, clusters=16, rings=True
+        "Gapformer (hybrid)",
+        12,
+        revision=2,
+        scope="hybrid",
+        pooling="mean",
+        tokens=4,
+        clusters=16,
+        rings=True,
     ),
     "gapformer-no-pooling": _gapformer("Gapformer (w/o GP)", pooling="none"),
     "mlp": Entry("MLP", "classic:MLP", STACK | {"input_dropout": 0.0}, levels=BOTH),

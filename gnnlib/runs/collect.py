@@ -70,8 +70,7 @@ class Results:
     def cells(self) -> pd.DataFrame:
         """A row for each cell, in order. `runs` counts the finished runs of the chosen candidate."""
         rows = [
-            (*_name(s), s.state, s.done, s.cell.runs, s.epochs, s.departures, s.reason)
-            for s in self._surveys
+            (*_name(s), s.state, s.done, s.cell.runs, s.epochs, s.departures, s.reason) for s in self._surveys
         ]
         return pd.DataFrame(
             rows, columns=[*CELL, "state", "runs", "wanted", "epochs", "departures", "reason"]
