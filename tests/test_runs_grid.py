@@ -9,6 +9,7 @@ import torch
 from runs_support import cell, contents, results_of, settings, stored_runs
 
 from gnnlib.errors import InputError, MissingDataError
+from gnnlib.models.memory import Size, estimate_bytes
 from gnnlib.models.registry import MODELS
 from gnnlib.papers.search import SHARED, search_space
 from gnnlib.runs import execute, pools
@@ -194,6 +195,13 @@ def test_a_run_that_would_not_fit_is_refused_beforehand_and_retried_with_more_me
     assert states(results) == ["out-of-memory"] and not trained
     assert "GB of memory, and 0.1 GB was available" in results.cells["reason"][0]
     assert states(fill([cell()], tmp_path)) == ["done"] and len(stored_runs(tmp_path)) == 2
+
+
+@pytest.mark.parametrize("settings", [{"heads": 8, "layers": 2}, {"heads": 1, "layers": 1}])
+def test_the_estimate_for_ans_gt_counts_its_tables_at_any_depth(settings):
+    actor = Size(nodes=7600, edges=53318, features=932, stored_features=40977, two_hop_pairs=2781184)
+    measured = 4.7e9  # the peak of a process that trains it, which both settings reach while building tables
+    assert measured < estimate_bytes(MODELS["ans-gt"], settings, actor) < 1.5 * measured
 
 
 def test_running_out_of_memory_midway_is_recorded_as_that(tmp_path, monkeypatch):

@@ -188,7 +188,7 @@ def test_a_container_limit_bounds_the_free_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "cgroup")
     for membership in ("0::/jobs/17\n", "5:cpu:/\n4:memory:/jobs/17\n"):
         (tmp_path / "cgroup").write_text(membership)
-        assert machine.free_memory() == 4000
+        assert machine.free_memory() == 0.9 * 4000
 
 
 def test_shards_count_from_0_or_1_and_nonsense_is_refused():

@@ -32,6 +32,6 @@ def estimate_bytes(entry: Entry, settings: Settings, size: Size) -> int:
     ball = min(
         pairs, size.two_hop_pairs * (size.edges / size.nodes + 1) ** max(settings.get("hops", 2) - 2, 0)
     )
-    step = share * (layers * per_layer + use.ball * ball)
+    step = share * (layers * per_layer + use.ball * ball + use.table * pairs)
     weights = 4 * hidden * (3 * size.features + 8 * hidden * layers)  # with gradients and Adam's moments
     return int(PROCESS_BYTES + 4 * (step + weights + 5 * size.stored_features + 4 * size.edges))

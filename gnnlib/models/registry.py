@@ -15,6 +15,7 @@ class Footprint:
     pair: float = 0  # per pair of nodes in one graph, and head
     wide_pair: float = 0  # per pair of nodes in one graph, and unit of width
     ball: float = 0  # per pair of nodes within two hops, whatever the depth
+    table: float = 0  # per pair of nodes in one graph, whatever the depth
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,7 @@ MODELS: dict[str, Entry] = {
         "ansgt:ANSGT",
         PLAIN | {"heads": 8, "samples": 14, "sequences": 8, "period": 0.1, "attention_dropout": 0.5},
         ADAMW | {"schedule": "linear", "warmup": 0.1},
-        footprint=Footprint(250, pair=1),
+        footprint=Footprint(250, table=17),
     ),
     "sgformer": Entry(
         "SGFormer",

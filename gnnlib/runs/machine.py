@@ -19,6 +19,7 @@ from gnnlib.runs.store import CHECKOUT
 
 LIBRARIES = ("torch", "torch-geometric", "numba", "numpy", "scipy")
 CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+USABLE = 0.9  # of a device's memory: estimates are rough, and the system kills a run that takes it all
 
 
 def provenance(device: str = "cpu", threads: int = 1) -> dict[str, Any]:
@@ -81,7 +82,7 @@ def devices(device: str) -> dict[str, float]:
         raise InputError(f"Unknown device {device!r}. Choose cpu, cuda, cuda:N or mps.") from error
     if chosen.type == "cuda":
         numbers = [n for n in range(torch.cuda.device_count()) if chosen.index in (None, n)]
-        found = {f"cuda:{n}": 0.9 * torch.cuda.get_device_properties(n).total_memory for n in numbers}
+        found = {f"cuda:{n}": USABLE * torch.cuda.get_device_properties(n).total_memory for n in numbers}
     else:
         usable = chosen.type == "cpu" or (chosen.type == "mps" and torch.backends.mps.is_available())
         found = {chosen.type: free_memory()} if usable else {}
@@ -91,8 +92,8 @@ def devices(device: str) -> dict[str, float]:
 
 
 def free_memory() -> float:
-    """The memory that is free now, within any limit that a container or a batch system has set."""
-    return min([psutil.virtual_memory().available, *_cgroup_room()])
+    """What runs may take of the memory that is free now, within any container's or batch system's limit."""
+    return USABLE * min([psutil.virtual_memory().available, *_cgroup_room()])
 
 
 def return_memory(above: float = 0) -> None:
