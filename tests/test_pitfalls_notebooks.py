@@ -57,3 +57,19 @@ def test_the_budget_curve_ends_at_the_winner(execute):
     assert curve["trials"].tolist() == list(range(1, 21))
     assert curve["validation"].is_monotonic_increasing
     assert curve["test"].iloc[-1] == pytest.approx(100 * names["chosen"]["test_accuracy"].mean())
+
+
+@pytest.mark.parametrize(
+    ("name", "claim"),
+    [("gapformer/table4_cost", "trains faster"), ("beyond/hybrid_pooling", "twice the time")],
+)
+@pytest.mark.parametrize("mixed", [False, True])
+def test_times_from_different_hardware_give_no_ratio(name, claim, mixed, execute, monkeypatch):
+    def cost(model, *_, **__):
+        values = {"state": "done", "epochs": 5, "epoch_seconds": 1.0, "seconds": 200.0, "training_bytes": 1e6}
+        return {"values": values, "provenance": {"hardware": model if mixed else "one machine"}}
+
+    monkeypatch.setattr("gnnlib.runs.measure.cost", cost)
+    claims = gather(execute(name, datasets="cora")["nb"].figures)
+    untested = claims.loc[claims["claim"].str.contains(claim), "verdict"] == "not testable here"
+    assert set(untested) == {mixed}
