@@ -77,9 +77,16 @@ def test_printed_numbers_may_be_rounded_or_cut_short():
     assert table.loc[["graphs", "classes", "nodes per graph"], "agrees"].tolist() == [False, True, None]
 
 
-def test_rankings_train_nothing_of_their_own():
+def test_rankings_add_only_squirrel_to_the_tables():
     tables = by_name(gapformer.table2() + gapformer.table3())
-    assert all(cell == tables[name] for name, cell in by_name(beyond.rankings()).items())
+    own = [cell for name, cell in by_name(beyond.rankings()).items() if cell != tables.get(name)]
+    assert {(cell.dataset, len(cell.configs), cell.runs) for cell in own} == {("squirrel-filtered", 1, 10)}
+    assert set(gapformer.BASELINES) - {cell.model for cell in own} == {"graphormer", "ans-gt"}
+
+
+def test_rankings_keep_a_slow_model_that_is_named():
+    cells = beyond.rankings(datasets=["squirrel-filtered"], models=["default", "graphormer"])
+    assert {"graphormer", "ans-gt"} & {cell.model for cell in cells} == {"graphormer"}
 
 
 def test_every_model_gets_the_same_search():

@@ -1,4 +1,4 @@
-"""The grids of four questions that neither paper answers. No paper prescribes them, so profiles agree."""
+"""The grids of four questions that neither paper answers. Only the rankings depend on the profile."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -45,11 +45,13 @@ def _cell(model: str, dataset: str, plan: Plan, recipe: str = "gapformer", **opt
     return make_cell(model, dataset, recipe=recipe, paper=plan, laptop=plan, **options)
 
 
-# Gapformer's own tables have no squirrel-filtered, and this question trains nothing new.
 def rankings(profile: str = "laptop", *, datasets: Sequence[str] | None = None, **options: Any) -> list[Cell]:
-    """The cells of Gapformer's Tables 2 and 3, on the graphs that have ten runs in either profile."""
-    graphs = node_datasets(datasets, [name for name in GRAPHS if name != "squirrel-filtered"])
-    return gapformer.table2(profile, datasets=graphs, **options) if graphs else []
+    """The cells of Gapformer's Tables 2 and 3, and the same models on squirrel-filtered."""
+    graphs = node_datasets(datasets, GRAPHS)
+    cells = gapformer.table2(profile, datasets=graphs, **options) if graphs else []
+    # A rank needs all ten splits, and these two take minutes for each.
+    too_slow = set(gapformer.OVER_BUDGET) - set(pick_models(options.get("models"), ()))
+    return [cell for cell in cells if not (cell.dataset == "squirrel-filtered" and cell.model in too_slow)]
 
 
 def fair_baselines(
