@@ -78,3 +78,25 @@ def test_saved_claims_come_back_as_they_were(tmp_path):
     assert gathered[claims.columns].to_dict("records") == claims.to_dict("records")
     line = as_markdown(gathered, "../").splitlines()[2]
     assert line == r"| [a \| b](../pitfalls/fig1.ipynb) | 007 |  | **holds** |  |"
+
+
+@pytest.mark.parametrize(
+    ("gaining", "adding", "advised"),
+    [
+        ("", "", None),
+        ("", "weighted", None),
+        ("free weighted adjust", "", "free"),
+        ("weighted adjust", "", "adjust"),
+        ("free weighted adjust", "weighted", "weighted"),
+        ("free weighted adjust threshold", "weighted adjust threshold", "adjust"),
+        ("free weighted threshold", "threshold", "threshold"),
+    ],
+)
+def test_advice_needs_a_clear_gain_and_discounts_a_fitted_threshold(gaining, adding, advised):
+    validation = pd.Series({"free": 0.6, "weighted": 0.7, "adjust": 0.8, "threshold": 0.9})
+
+    def intervals(clear):
+        low = [1.0 if name in clear.split() else -1.0 for name in validation.index]
+        return pd.DataFrame({"low": low, "high": 5.0}, validation.index)
+
+    assert imbalance.advised_remedy(intervals(gaining), intervals(adding).drop("free"), validation) == advised

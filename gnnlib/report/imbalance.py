@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from gnnlib.metrics import baselines, per_class
-from gnnlib.report.statistics import pair
+from gnnlib.report.statistics import HOLDS, pair, verdicts
 from gnnlib.report.tables import CELL
 
 # The metric that is customarily reported, and the one that the Pitfalls paper sets against it.
@@ -76,3 +76,16 @@ def least_balanced_accuracy(accuracy: float, shares: list[float]) -> float:
         recalls.append(1 - min(errors, share) / share)
         errors -= min(errors, share)
     return sum(recalls) / len(recalls)
+
+
+def advised_remedy(gains: pd.DataFrame, extra: pd.DataFrame, validation: pd.Series) -> str | None:
+    """The remedy to try first, or None if none clearly gains. All three tables are indexed by remedy.
+
+    `gains` has the intervals over the plain run, and `extra` those over selection alone, which it thus lacks.
+    """
+    clear = gains.index[verdicts(gains) == HOLDS]
+    better = clear.intersection(extra.index[verdicts(extra) == HOLDS])
+    eligible = list(better) or list(clear.difference(extra.index)) or list(clear)
+    # A threshold is fitted to the validation data, so it would win there whatever its worth.
+    unfitted = [name for name in eligible if not name.startswith("threshold")]
+    return str(validation[sorted(unfitted or eligible)].round(10).idxmax()) if eligible else None
