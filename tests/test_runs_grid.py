@@ -204,6 +204,16 @@ def test_the_estimate_for_ans_gt_counts_its_tables_at_any_depth(settings):
     assert measured < estimate_bytes(MODELS["ans-gt"], settings, actor) < 1.5 * measured
 
 
+@pytest.mark.parametrize(
+    ("edges", "layers", "measured"), [(1870, 5, 1.88e9), (80788, 5, 5.72e9), (80922, 1, 2.13e9)]
+)
+def test_the_estimate_for_subgraphormer_counts_the_product_graphs_edges(edges, layers, measured):
+    # Each peak is that of one step on 16 random graphs of 80 nodes.
+    batch = Size(1280, edges, features=8, stored_features=10240, two_hop_pairs=0, graphs=16, pairs=102400)
+    settings = {"hidden": 128, "heads": 4, "layers": layers}
+    assert estimate_bytes(MODELS["subgraphormer"], settings, batch) == pytest.approx(measured, rel=0.3)
+
+
 def test_running_out_of_memory_midway_is_recorded_as_that(tmp_path, monkeypatch):
     monkeypatch.setattr(execute, "train", lambda *_, **__: torch.empty(2**60, dtype=torch.uint8))
     assert states(fill([cell()], tmp_path)) == ["out-of-memory"]

@@ -25,13 +25,11 @@ def estimate_bytes(entry: Entry, settings: Settings, size: Size) -> int:
     hidden, layers, heads = settings.get("hidden", 64), settings.get("layers", 2), settings.get("heads", 1)
     # A batch can hold larger graphs than the average one.
     share = min(1, 2 * settings.get("batch_size", size.graphs) / size.graphs)
-    pairs, use = size.pairs or size.nodes**2, entry.footprint
+    pairs, degree, use = size.pairs or size.nodes**2, size.edges / size.nodes, entry.footprint
     per_layer = hidden * (use.node * size.nodes + use.edge * size.edges + use.wide_pair * pairs) + heads * (
-        4 * size.edges + use.pair * pairs
+        4 * size.edges + (use.pair + use.node_edge * degree) * pairs
     )
-    ball = min(
-        pairs, size.two_hop_pairs * (size.edges / size.nodes + 1) ** max(settings.get("hops", 2) - 2, 0)
-    )
+    ball = min(pairs, size.two_hop_pairs * (degree + 1) ** max(settings.get("hops", 2) - 2, 0))
     step = share * (layers * per_layer + use.ball * ball + use.table * pairs)
     weights = 4 * hidden * (3 * size.features + 8 * hidden * layers)  # with gradients and Adam's moments
     return int(PROCESS_BYTES + 4 * (step + weights + 5 * size.stored_features + 4 * size.edges))

@@ -16,6 +16,7 @@ class Footprint:
     wide_pair: float = 0  # per pair of nodes in one graph, and unit of width
     ball: float = 0  # per pair of nodes within two hops, whatever the depth
     table: float = 0  # per pair of nodes in one graph, whatever the depth
+    node_edge: float = 0  # per pair of a node and an edge in one graph, and head
 
 
 @dataclass(frozen=True)
@@ -199,6 +200,6 @@ MODELS: dict[str, Entry] = {
         {"hidden": 128, "layers": 5, "dropout": 0.2, "heads": 4},
         {"lr": 1e-3, "weight_decay": 0.0, "batch_size": 32},
         ("graph",),
-        Footprint(wide_pair=4),
+        Footprint(wide_pair=4, node_edge=8),
     ),
 }
