@@ -64,6 +64,21 @@ def test_a_claim_names_the_case_that_decides_it():
     assert claim("", table[2:])["verdict"] == claim("", None)["verdict"] == "not testable here"
 
 
+def test_an_undecided_claim_quotes_its_least_favourable_case_and_not_its_noisiest():
+    table = pd.DataFrame(
+        {
+            "dataset": ["noisy", "behind"],
+            "runs": 3,
+            "difference": [3.0, -2],
+            "low": [-57, -5],
+            "high": [63, 1],
+        }
+    )
+    assert "weakest (behind): -2.0" in claim("", table)["ours"]
+    mirrored = table.assign(difference=-table["difference"], low=-table["high"], high=-table["low"])
+    assert "weakest (behind): +2.0" in claim("", mirrored, below=0)["ours"]
+
+
 def test_an_undecided_claim_quotes_an_undecided_case():
     slopes = pd.DataFrame({"model": ["a", "b"], "difference": 1.0, "low": [0.6, 0.9], "high": [1.4, 1.1]})
     assert claim("", slopes, below=1.25, unit="slope")["ours"].endswith("(a): 1.00 [0.60, 1.40] (slope)")

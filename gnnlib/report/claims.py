@@ -86,8 +86,12 @@ def _summary(table: pd.DataFrame, above: float, below: float | None, some: bool,
     row: Any
     if some:
         row = worst[words != FAILS].idxmax() if (words != FAILS).any() else best.idxmax()
-    else:
-        row = (best if (words == FAILS).any() else worst).idxmin()
+    elif (words == FAILS).any():
+        row = best.idxmin()
+    elif (words == HOLDS).all():
+        row = worst.idxmin()
+    else:  # by the middle of its interval, since the lowest end would pick the noisiest case
+        row = (worst + best)[words != HOLDS].idxmin()
     names = [column for column in table.select_dtypes(exclude="number") if column != "datasets"]
     case = ", ".join(str(name) for name in table[names].iloc[row] if name)
     count = f"of {len(table)} cases, {(words == HOLDS).sum()} for and {(words == FAILS).sum()} against"
