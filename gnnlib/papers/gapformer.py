@@ -32,7 +32,7 @@ THREE_RUNS_ON = ("pubmed", "dblp", "photo", "physics", "cs", "corafull", "ogbn-a
 OVER_5000_NODES = (*THREE_RUNS_ON, "actor")
 OVER_BUDGET = {"graphormer": OVER_5000_NODES, "ans-gt": OVER_5000_NODES}
 THREE_RUNS = {"graphormer": ("cora", "citeseer"), "ans-gt": ("cora", "citeseer")}  # a run takes over a minute
-NO_SEARCH = {"ans-gt": WEBKB}  # a run takes under a minute only at width 64
+NO_SEARCH = {"ans-gt": WEBKB, "san": ("actor",)}  # a wider run takes over a minute
 NOT_IN_THE_TABLES = ("squirrel-filtered",)  # trained at one width, for our rankings
 
 # Figures 5 to 7, as variant -> (model, settings). The default model is in each, and is trained once.
