@@ -5,12 +5,14 @@ from pathlib import Path
 
 import matplotlib
 import pytest
+from matplotlib.figure import Figure
 
 import gnnlib.notebook
 from gnnlib.papers import beyond, pitfalls
 from gnnlib.report.claims import gather
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+RESULTS = Path(__file__).parents[1] / "results"
 TABLES = [f"pitfalls/{path.stem}" for path in sorted(NOTEBOOKS.glob("pitfalls/table*.ipynb"))]
 
 
@@ -48,6 +50,26 @@ def test_every_tied_pair_is_tested_for_divergence(execute):
     assert names["counts"].loc["demo", ["pairs", "ties"]].tolist() == [2, 2]
     assert names["together"]["runs"].tolist() == [3, 3]
     assert names["together"]["difference"].tolist() == pytest.approx(names["every"]["aware"].abs().tolist())
+
+
+def test_a_gain_needs_both_configurations_on_the_same_seeds(execute, tmp_path):
+    (tmp_path / "store/ogbg-molhiv").mkdir()
+    for name in ("_statistics", "gcn", "sage"):
+        lines = (RESULTS / f"ogbg-molhiv/{name}.jsonl").read_text(encoding="utf-8").splitlines(keepends=True)
+        # Of the four-layer configurations, GCN keeps one seed and GraphSAGE none.
+        lines = [
+            line
+            for line, run in zip(lines, map(json.loads, lines), strict=True)
+            if run["kind"] != "run" or run["settings"]["layers"] != 4 or (name, run["seed"]) == ("gcn", 0)
+        ]
+        (tmp_path / f"store/ogbg-molhiv/{name}.jsonl").write_text("".join(lines), encoding="utf-8")
+    names = execute("pitfalls/fig3_divergent_metrics", datasets="ogbg-molhiv")
+    auroc = names["runs_of"].query("model == 'gcn' and seed == 0").set_index("variant")["test_auroc"]
+    gains = names["gains"].query("dataset == 'ogbg-molhiv' and metric == 'auroc'")
+    assert gains["ours"].iloc[0] == pytest.approx(100 * (auroc["L=4, add"] / auroc["L=3, add"] - 1))
+    assert gains["ours"].isna().tolist() == [False, True, True]
+    labels = names["plots"].plot_gains(gains, ax=Figure().subplots()).get_xticklabels()
+    assert ["no paired runs" in label.get_text() for label in labels] == [False, True, True]
 
 
 def test_the_budget_curve_ends_at_the_winner(execute):

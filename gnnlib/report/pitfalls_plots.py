@@ -154,7 +154,10 @@ def plot_gains(gains: pd.DataFrame, *, ax: Axes) -> Axes:
         ax.plot(x, rows["published"], "o", markersize=5.5, **hollow)
     ax.plot([], [], "o", markerfacecolor="white", color=GREY, label="Published")
     ax.axhline(0, color=BLACK, linewidth=0.6)
-    ax.set_xticks(range(len(places)), places, fontsize=7)
+    # A missing bar would read as no gain.
+    lacking = set(gains.loc[gains["ours"].isna(), "pair"])
+    names = [name + "\n(no paired runs)" * (name in lacking) for name in places]
+    ax.set_xticks(range(len(places)), names, fontsize=7)
     return ax
 
 
