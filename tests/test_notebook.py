@@ -193,6 +193,9 @@ def test_a_cell_gives_its_runs_its_departures_or_its_reason():
         "Net, A: about 3 h a run",
     ]
 
+    unscored = tables.score_table(tables.summarise(cells, chosen.iloc[:0].assign(variant="")))
+    assert unscored.frame.iloc[0].tolist() == ["GCN", "n/a", "no score yet"]
+
     printed = pd.DataFrame({"model": "gcn", "dataset": ["a", "b"], "mean": [81.5, math.nan], "sd": 1.0})
     beside = tables.published_table(tables.beside(summary, printed.assign(note=[None, "OOM"])))
     assert beside.to_csv().splitlines()[1:] == ["GCN,81.50 ± 1.00 (-1.50),OOM", "Net,–,–"]

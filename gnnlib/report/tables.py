@@ -110,8 +110,12 @@ def summarise(cells: pd.DataFrame, chosen: pd.DataFrame, value: str = "test_accu
 
 
 def why_empty(state: str) -> str:
-    """A cell's state in words. A finished cell is empty only where its metric is undefined."""
-    return "n/a" if state == "done" else state.replace("-", " ")
+    """A cell's state in words.
+
+    A finished cell is empty only where its metric is undefined, and a partial one where its runs are of other
+    configurations.
+    """
+    return {"done": "n/a", "partial": "no score yet"}.get(state, state.replace("-", " "))
 
 
 def departures(summary: pd.DataFrame) -> list[str]:
