@@ -19,4 +19,4 @@ def test_an_unfinished_search_gets_no_score(tmp_path):
     given = {"store": str(tmp_path), "datasets": "texas", "models": "gapformer", "dry_run": True}
     executed = notebooks.execute(ROOT / "notebooks/beyond/fair_baselines.ipynb", given)
     (cell,) = [cell for cell in executed.cells if '"scores")' in cell.source]
-    assert re.search(r"AGP-G\) +partial", cell.outputs[0].data["text/plain"])
+    assert re.search(r"AGP-G\) +no score yet", cell.outputs[0].data["text/plain"])
