@@ -42,12 +42,18 @@ def caption(figure: Figure, text: str, summary: pd.DataFrame | None = None) -> N
 
 
 def plot_beside_published(rows: pd.DataFrame, order: Sequence[str], *, ax: Axes) -> Axes:
-    """One dataset's accuracies. `rows` has `model`, `mean`, `sd`, `published` and `published_sd`."""
+    """One dataset's accuracies. `rows` has `model`, `mean`, `sd`, `published` and `published_sd`.
+
+    With a `state` too, a row that lacks our score says why.
+    """
     for row in rows.to_dict("records"):
         look: dict[str, Any] = model_style(row["model"]) | {"linewidth": 0.8, "capsize": 0, "markersize": 3.8}
         y = list(order).index(row["model"])
         ax.errorbar(row["published"], y + 0.19, xerr=row["published_sd"], **look, **HOLLOW, alpha=0.65)
         ax.errorbar(row["mean"], y - 0.19, xerr=row["sd"], **look)
+        if pd.isna(row["mean"]) and "state" in row:
+            place, text = ax.get_yaxis_transform(), why_empty(row["state"])
+            ax.text(0.5, y - 0.19, text, transform=place, ha="center", va="center", color=GREY, size=6)
     ax.xaxis.set_major_locator(_round_ticks(4))
     ax.set_xlabel("Test accuracy (%)", fontsize=8)
     return _name_rows(ax, [model_label(model) for model in order])

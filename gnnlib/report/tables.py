@@ -112,8 +112,8 @@ def summarise(cells: pd.DataFrame, chosen: pd.DataFrame, value: str = "test_accu
 def why_empty(state: str) -> str:
     """A cell's state in words.
 
-    A finished cell is empty only where its metric is undefined, and a partial one where its runs are of other
-    configurations.
+    A finished cell is empty only where its metric is undefined. A partial one is empty where its runs are of
+    other configurations, or its search has no winner yet.
     """
     return {"done": "n/a", "partial": "no score yet"}.get(state, state.replace("-", " "))
 
