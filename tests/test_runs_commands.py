@@ -15,7 +15,10 @@ import gnnlib as library
 from gnnlib.api import TrainingError
 from gnnlib.errors import InputError
 from gnnlib.metrics import METRICS
+from gnnlib.papers import gapformer
 from gnnlib.runs import verify
+from gnnlib.runs.store import Store
+from gnnlib.runs.survey import Survey, identified
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -247,6 +250,25 @@ def test_status_counts_a_run_that_train_made(tmp_path):
     assert texas_mlp() == ("not-run", 0, 200)
     gnnlib("train", "--model", "mlp", "--dataset", "texas", "--runs", 1, "--store", tmp_path)
     assert texas_mlp() == ("partial", 1, 200)
+
+
+def test_status_tells_an_unfinished_search_from_a_finished_one(tmp_path):
+    (tmp_path / "texas").mkdir()
+    committed = Path(__file__).parents[1] / "results/texas"
+    for name in ("_statistics", "mlp"):
+        shutil.copy(committed / f"{name}.jsonl", tmp_path / "texas")
+    words = ["status", "--only", "table3", "--store", tmp_path]
+    whole = gnnlib(*words).stdout
+    assert "10/10" in whole and "*" not in whole
+
+    file = tmp_path / "texas/mlp.jsonl"
+    lines = file.read_text(encoding="utf-8").splitlines(keepends=True)
+    [cell] = identified(gapformer.table3(datasets=["texas"], models=["mlp"]))
+    survey = Survey(cell, Store(tmp_path))
+    loser = survey.run((survey.chosen + 1) % len(cell.configs), 0).key
+    file.write_text("".join(line for line in lines if json.loads(line)["key"] != loser), encoding="utf-8")
+    searching = gnnlib(*words).stdout
+    assert "10/10*" in searching and "may yet win" in searching
 
 
 def test_help_imports_nothing_heavy_and_status_no_torch(tmp_path):

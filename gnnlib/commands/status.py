@@ -50,6 +50,12 @@ def status(profile: str, only: str, store: Path | None, as_json: bool) -> None:
         own = list(group)
         click.echo(f"{name}: {_counts(own)}\n{_table(own)}\n")
     click.echo(f"In all: {_counts(cells)}. A fraction is a cell's finished runs, of those wanted.")
+    if any(map(_still_searching, cells)):
+        click.echo("* Partial: the leading candidate has all its runs, but another may yet win the search.")
+
+
+def _still_searching(cell: dict) -> bool:
+    return cell["state"] == "partial" and cell["runs"] == cell["wanted"]
 
 
 def _counts(cells: list[dict]) -> str:
@@ -63,6 +69,7 @@ def _table(cells: list[dict]) -> str:
     rows: dict[str, dict[str, str]] = {}
     for cell in cells:
         entry = f"{cell['runs']}/{cell['wanted']}" if cell["runs"] else cell["state"]
+        entry += "*" * _still_searching(cell)
         rows.setdefault(f"  {cell['model']} {cell['variant']}", {})[cell["dataset"]] = entry
     return aligned(
         [["", *datasets], *([name, *(row.get(d, "") for d in datasets)] for name, row in rows.items())]
