@@ -230,6 +230,14 @@ def test_an_over_budget_cell_is_timed_once_and_never_trained(tmp_path, trained):
     assert wanted.missing["seconds"][0] == pytest.approx(10 * stored_runs(tmp_path)[0]["seconds"])
 
 
+def test_a_dry_run_counts_the_epochs_that_time_an_over_budget_cell(tmp_path):
+    fill([cell(configs=[{"epochs": 4}], runs=1)], tmp_path)
+    slow = cell(configs=[{"epochs": 10**7}], runs=10, over_budget=True)
+    missing = collect([slow], store=tmp_path).missing
+    assert missing[["runs", "epochs"]].to_numpy().tolist() == [[1, 2]]
+    assert missing["seconds"][0] == pytest.approx(stored_runs(tmp_path)[0]["seconds"] / 2)
+
+
 def test_workers_spread_over_gpus_by_memory_and_one_that_failed_is_replaced(monkeypatch):
     started = []
 

@@ -14,6 +14,7 @@ from gnnlib.errors import InputError, match_name
 from gnnlib.metrics import METRICS, scores
 from gnnlib.runs.grid import Grid
 from gnnlib.runs.identity import identify, locate
+from gnnlib.runs.jobs import TIMED_EPOCHS
 from gnnlib.runs.records import Record, command
 from gnnlib.runs.spec import Cell, parse_shard
 from gnnlib.runs.store import Store
@@ -114,12 +115,12 @@ class Results:
         timings = Timings([self._store, Store()], self._device)
         rows, counted = [], set()
         for survey in self._surveys:
-            runs = [] if survey.cell.over_budget else survey.lacking(survey.search + survey.rest, self._shard)
-            runs = [run for run in runs if (run.key, run.data.name) not in counted]
+            runs = [run for run in survey.lacking(self._shard) if (run.key, run.data.name) not in counted]
             counted |= {(run.key, run.data.name) for run in runs}
             if runs:
-                seconds = sum(timings.seconds(run) or math.nan for run in runs)
-                rows.append((*_name(survey), survey.state, len(runs), survey.epochs, seconds))
+                epochs = min(TIMED_EPOCHS, survey.epochs) if survey.cell.over_budget else survey.epochs
+                seconds = sum(timings.seconds(run) or math.nan for run in runs) * epochs / survey.epochs
+                rows.append((*_name(survey), survey.state, len(runs), epochs, seconds))
         return pd.DataFrame(rows, columns=[*CELL, "state", "runs", "epochs", "seconds"])
 
     def plan(self) -> str:

@@ -17,7 +17,7 @@ from gnnlib.errors import InputError, MissingDataError
 from gnnlib.models.base import External, Model, build
 from gnnlib.runs import machine
 from gnnlib.runs.identity import identify
-from gnnlib.runs.jobs import Job, Reply
+from gnnlib.runs.jobs import TIMED_EPOCHS, Job, Reply
 from gnnlib.runs.records import pack, run_record, statistics_record
 from gnnlib.runs.spec import Run
 from gnnlib.runs.text import duration
@@ -25,7 +25,6 @@ from gnnlib.training import Outcome, Task, train
 
 DATASETS_KEPT = 8  # most runs take less time than loading their data
 IDLE_BYTES = 1e9  # a worker that holds more after a run gives it back, for the grid counts it as free
-TIMED_EPOCHS = 2  # for an estimate; the first also pays for compiling and caching
 
 _datasets: dict[str | None, Dataset] = {}
 _one_at_a_time = threading.Lock()  # torch's seed is global, and a dask worker may have several threads

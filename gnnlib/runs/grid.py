@@ -98,7 +98,7 @@ class Grid(ExitStack):
         """Train the runs that the store lacks. Logits are not stored, so `keep_logits` trains them all."""
         cells = identified(cells)
         self._keep_logits = keep_logits
-        unfinished = [cell for cell in cells if keep_logits or self._has_work(Survey(cell, self.store))]
+        unfinished = [cell for cell in cells if keep_logits or Survey(cell, self.store).lacking(self.shard)]
         self.describe(cell.dataset.name for cell in unfinished if cell.dataset.loaded is None)
         self._queue: list[_Queued] = []
         self._open: set[str] = set()  # the keys that are queued or running
@@ -109,11 +109,6 @@ class Grid(ExitStack):
         self._choose()
         if self._queue:
             self._drain()
-
-    def _has_work(self, survey: Survey) -> bool:
-        if survey.cell.over_budget:
-            return survey.state not in ("over-budget", "done", "partial")
-        return bool(survey.lacking(survey.search + survey.rest, self.shard))
 
     def _plan(self, survey: Survey) -> None:
         if survey.data.name in self._absent:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from gnnlib.runs.records import Record
 from gnnlib.runs.spec import Run
 
+TIMED_EPOCHS = 2  # for an estimate; the first also pays for compiling and caching
+
 
 @dataclass(frozen=True)
 class Job:

@@ -160,5 +160,9 @@ class Survey:
             return int(digest(name), 16) % shard[1] == shard[0]
         return (int(digest([*name, active(run.settings)]), 16) + run.seed) % shard[1] == shard[0]
 
-    def lacking(self, runs: Iterable[Run], shard: tuple[int, int]) -> list[Run]:
+    def lacking(self, shard: tuple[int, int]) -> list[Run]:
+        """What training would start. A cell that is over budget needs one run timed, once."""
+        runs = self.search + self.rest
+        if self.cell.over_budget:
+            runs = [] if self.state in ("over-budget", "done", "partial") else runs[:1]
         return [run for run in runs if self.in_shard(run, shard) and not self.finished(run)]

@@ -15,9 +15,10 @@ from gnnlib.errors import InputError
 from gnnlib.metrics import scores
 from gnnlib.models.settings import NEUTRAL
 from gnnlib.runs import machine
-from gnnlib.runs.execute import TIMED_EPOCHS, rounded, train_run
+from gnnlib.runs.execute import rounded, train_run
 from gnnlib.runs.grid import too_large
 from gnnlib.runs.identity import Source, identify
+from gnnlib.runs.jobs import TIMED_EPOCHS
 from gnnlib.runs.records import Record, pack, selection
 from gnnlib.runs.spec import Run, run_key
 from gnnlib.runs.store import Store
