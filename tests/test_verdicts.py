@@ -132,6 +132,19 @@ def test_costs_and_slopes():
     assert verdicts(slopes, below=1.25).tolist() == [HOLDS, FAILS, UNTESTED]
 
 
-def test_text_has_no_negative_zero():
+def test_a_mean_is_never_written_as_negative_zero():
     table = pd.DataFrame({"difference": [-0.01, 2], "low": [-1.26, np.nan], "high": [1.24, np.nan]})
     assert describe(table).tolist() == ["+0.0 [-1.3, +1.2]", "+2.0"]
+
+
+def test_a_bound_that_rounds_to_zero_shows_which_verdict_it_gives():
+    table = pd.DataFrame(
+        [(0.6, -0.01, 1.2), (0.6, 0.01, 1.2), (-0.6, -1.2, 0.01), (-0.6, -1.2, -0.01)],
+        columns=["difference", "low", "high"],
+    )
+    assert dict(zip(describe(table), verdicts(table), strict=True)) == {
+        "+0.6 [-0.0, +1.2]": CLOSE,
+        "+0.6 [+0.0, +1.2]": HOLDS,
+        "-0.6 [-1.2, +0.0]": CLOSE,
+        "-0.6 [-1.2, -0.0]": FAILS,
+    }

@@ -139,15 +139,16 @@ def exact(true: bool | None) -> str:
 
 
 def describe(table: pd.DataFrame, digits: int = 1) -> pd.Series:
-    """Each row as text, such as "+1.2 [-0.3, +2.7]"."""
+    """Each row as text, such as "+1.2 [-0.3, +2.7]".
 
-    def signed(value: float) -> str:
-        return f"{round(value, digits) + 0.0:+.{digits}f}"  # adding zero turns -0.0 into 0.0
+    A bound that rounds to zero keeps its sign, since that decides the verdict.
+    """
 
     def text(mean: float, low: float, high: float) -> str:
         if np.isnan(mean):
             return "n/a"
-        return signed(mean) + ("" if np.isnan(low) else f" [{signed(low)}, {signed(high)}]")
+        bounds = "" if np.isnan(low) else f" [{low:+.{digits}f}, {high:+.{digits}f}]"
+        return f"{mean:+z.{digits}f}{bounds}"
 
     rows = table[["difference", "low", "high"]].to_numpy(float)
     return pd.Series([text(*row) for row in rows], index=table.index, dtype=object)
