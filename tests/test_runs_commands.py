@@ -252,6 +252,17 @@ def test_status_counts_a_run_that_train_made(tmp_path):
     assert texas_mlp() == ("partial", 1, 200)
 
 
+def test_the_committed_records_fill_every_cell_that_the_readme_does_not_excuse():
+    without_data = {"pubmed", "corafull", "ogbn-arxiv", "amazon-ratings", "questions"}
+    large = ("actor", "photo", "dblp", "cs", "physics")
+    too_costly = {(model, dataset) for model in ("graphormer", "ans-gt") for dataset in large}
+    too_costly |= {("subgraphormer", "ogbg-molhiv"), ("subgraphormer", "collab")}
+    cells = json.loads(gnnlib("status", "--json").stdout)["cells"]
+    empty = [cell for cell in cells if cell["state"] != "done" and cell["dataset"] not in without_data]
+    assert {(cell["model"], cell["dataset"]) for cell in empty} == too_costly
+    assert {cell["state"] for cell in empty} <= {"over-budget", "out-of-memory"}
+
+
 def test_status_tells_an_unfinished_search_from_a_finished_one(tmp_path):
     (tmp_path / "texas").mkdir()
     committed = Path(__file__).parents[1] / "results/texas"
