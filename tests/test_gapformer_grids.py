@@ -1,5 +1,6 @@
 """What each profile trains for the Gapformer paper, and how it says so."""
 
+import pandas as pd
 import pytest
 
 from gnnlib.errors import InputError
@@ -90,6 +91,18 @@ def test_a_users_model_joins_the_table(tmp_path, monkeypatch):
     cells = gapformer.table3(models=["default", "grid_guest:Net"], datasets=["texas"])
     assert cells[:-1] == gapformer.table3(datasets=["texas"])
     assert (cells[-1].model, widths(cells[-1])) == ("grid_guest:Net", [64, 128, 256])
+
+
+def test_the_gap_to_the_paper_averages_the_graphs_on_which_both_models_have_runs():
+    compared = pd.DataFrame(
+        {
+            "model": ["gapformer-no-pooling", "gapformer"] * 3,
+            "dataset": ["texas", "texas", "actor", "actor", "cora", "cora"],
+            "difference": [12, -3, 2, -1, 50, None],
+        }
+    )
+    assert "+7.0 points without pooling and -2.0 with it" in gapformer.pooling_gap(compared)
+    assert gapformer.pooling_gap(compared[compared["model"] == "gapformer"]) == ""
 
 
 def test_the_printed_lead_is_read_from_the_papers_table():

@@ -175,3 +175,16 @@ def printed_lead(first: Sequence[str], second: Sequence[str], datasets: Sequence
     gaps = means.filter(list(second)).rsub(means.filter(list(first)).mean(axis=1), axis=0)
     averaged = gaps.mean(axis=0 if each else 1)
     return f"{averaged.min():+.1f} to {averaged.max():+.1f} points"
+
+
+def pooling_gap(compared: pd.DataFrame) -> str:
+    """Which side of "pooling helps" moved from its published score. `compared` is from `tables.beside`."""
+    gaps = compared.pivot(index="dataset", columns="model", values="difference")
+    gaps = gaps.reindex(columns=["gapformer-no-pooling", "gapformer"]).dropna()
+    if gaps.empty:
+        return ""
+    without, pooled = gaps.mean()
+    return (
+        f" Our scores minus the published ones average {without:+.1f} points without pooling"
+        f" and {pooled:+.1f} with it."
+    )
