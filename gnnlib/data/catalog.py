@@ -37,7 +37,7 @@ _DEMO = "Constructed from the UCI handwritten digits that ship with scikit-learn
 DATASETS: dict[str, Info] = {
     "cora": Info("Cora", "node", 7, 10, "ea9c01cdb78df10e", _CITATIONS),
     "citeseer": Info("Citeseer", "node", 6, 10, "5215ebfc6b2c3555", _CITATIONS),
-    "pubmed": Info("PubMed", "node", 3, 10, None, _PUBMED),
+    "pubmed": Info("PubMed", "node", 3, 10, "2ac48c8ed5b2047a", _PUBMED),
     "dblp": Info("DBLP", "node", 4, RANDOM, "6e0566f1e90d652a", _DBLP),
     "cs": Info("CS", "node", 15, RANDOM, "f5cf4d2bb3af8e56", _SHCHUR),
     "physics": Info("Physics", "node", 5, RANDOM, "4ef66655e10e42a1", _SHCHUR),
