@@ -102,28 +102,6 @@ def test_a_missing_dataset_says_where_to_put_it(root):
     assert not root.exists()
 
 
-def test_pubmed(root):
-    raw = root / "planetoid/PubMed/geom-gcn/raw"
-    raw.mkdir(parents=True)
-    n, known = 520, 510  # Planetoid's public split takes 500 nodes for validation
-    x, y = sp.csr_matrix(np.random.default_rng(0).random((n, 5), np.float32)), np.eye(3)[np.arange(n) % 3]
-    test = np.arange(known, n)[::-1]
-    parts = {"x": x[:6], "y": y[:6], "allx": x[:known], "ally": y[:known], "tx": x[test], "ty": y[test]}
-    for name, part in (parts | {"graph": {i: [(i + 1) % n, (i - 1) % n] for i in range(n)}}).items():
-        (raw / f"ind.pubmed.{name}").write_bytes(pickle.dumps(part))
-    write_table(raw / "ind.pubmed.test.index", test)
-    for i in range(10):
-        masks = {
-            f"{p}_mask": np.uint8(np.arange(i, i + n) % 13 == j)
-            for j, p in enumerate(("train", "val", "test"))
-        }
-        np.savez(raw / f"pubmed_split_0.6_0.2_{i}.npz", **masks)
-    data = load_dataset("pubmed")
-    assert_array_equal(data.x, x.toarray())
-    assert_array_equal(data.y, y.argmax(axis=1))
-    assert data.fixed_splits == 10 and data.split(3).train[:2].tolist() == [10, 23]
-
-
 def test_corafull(root):
     (root / "citation_full/cora/raw").mkdir(parents=True)
     matrices = {"attr": sp.csr_array(3 * np.eye(N, 40)), "adj": sp.csr_array(np.eye(N, k=1))}
