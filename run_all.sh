@@ -47,4 +47,4 @@ fi
 
 # This checkout's code runs, even where the environment has gnnlib from another.
 export PATH="$bin:$PATH" PYTHONPATH="$root${PYTHONPATH:+:$PYTHONPATH}"
-exec "$python" -P -m gnnlib.commands.rebuild "$@"
+exec "$python" -P -m gnnlib.rebuild.command "$@"

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gnnlib.api import fit
+    from gnnlib.audit.report import evaluate
     from gnnlib.data.load import load_dataset
     from gnnlib.models.gapformer import Gapformer
-    from gnnlib.report.audit import evaluate
 
 __version__ = "0.1.0"
 __all__ = ["Gapformer", "evaluate", "fit", "load_dataset"]
@@ -15,7 +15,7 @@ __all__ = ["Gapformer", "evaluate", "fit", "load_dataset"]
 # Imported on first use, so that reading records or auditing predictions never loads torch.
 _HOMES = {
     "Gapformer": "gnnlib.models.gapformer",
-    "evaluate": "gnnlib.report.audit",
+    "evaluate": "gnnlib.audit.report",
     "fit": "gnnlib.api",
     "load_dataset": "gnnlib.data.load",
 }

@@ -11,12 +11,12 @@ from gnnlib.errors import InputError, TooLargeError, match_name
 from gnnlib.metrics import METRICS
 from gnnlib.papers.search import SEARCH_RUNS, search_space
 from gnnlib.runs.fitted import Fit
-from gnnlib.runs.grid import Grid
 from gnnlib.runs.identity import Source, identify, locate
-from gnnlib.runs.jobs import Reply
 from gnnlib.runs.spec import Cell
 from gnnlib.runs.store import SCRATCH_STORE
 from gnnlib.runs.survey import Survey
+from gnnlib.runs.workers.jobs import Reply
+from gnnlib.runs.workers.scheduler import Grid
 
 WORKERS_PAY_OFF = 10  # seconds of training; each worker first spends a few on importing torch
 

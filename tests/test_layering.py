@@ -4,6 +4,7 @@ import ast
 import subprocess
 import sys
 import tomllib
+from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
@@ -18,23 +19,25 @@ SOURCES = {
 }
 
 # What each layer may import, besides itself and `errors`. An entry is a package or one module of it.
-TABLES = {"metrics", "delimited", "tabular", "labels", "decisions", "predictions"}
 GRAPHS = {"sparse", "graph", "encodings"}
 REGISTRY = {"models.registry", "models.settings", "models.memory"}
 LAYERS = {
-    **dict.fromkeys(TABLES, TABLES),
     **dict.fromkeys(GRAPHS, GRAPHS),
     "errors": set(),
+    "metrics": set(),
+    "files": set(),
+    "audit": {"files", "metrics"},
     "ops": GRAPHS,
     "models": {"ops", *GRAPHS},
-    "data": GRAPHS | TABLES,
+    "data": {"files", "metrics", *GRAPHS},
     "rebalancing": {"metrics"},
     "training": {"metrics", "rebalancing", "ops", "models.base", *REGISTRY, *GRAPHS},
-    "report": TABLES | REGISTRY,
-    "runs": {"", "training", "models", "ops", "data", *GRAPHS, *TABLES},
+    "report": {"metrics", *REGISTRY},
+    "runs": {"", "files.tabular", "training", "models", "ops", "data", "metrics", *GRAPHS},
     "papers": {"parameters", "runs", "data", *REGISTRY},
     "parameters": {"runs.spec", *REGISTRY},
     "notebook": {"parameters", "runs", "report"},
+    "rebuild": {"parameters", "papers", "runs", "report"},
     "api": {"papers", "runs", "data", "metrics"},
     "bench": {"papers", "runs", "training", "models", "ops", "data", "report", "metrics", *GRAPHS},
 }
@@ -63,6 +66,22 @@ def test_imports_point_down():
     lower = {name: path for name, path in SOURCES.items() if name.partition(".")[0] not in TOP}
     found = {name: upward(name, path.read_text(encoding="utf-8")) for name, path in lower.items()}
     assert {name: wrong for name, wrong in found.items() if wrong} == {}
+
+
+def test_imports_make_no_circle():
+    def module_of(name):
+        """`from gnnlib.a import b` names the module a.b, or something in a."""
+        inner = name.removeprefix("gnnlib.")
+        parent = inner.rpartition(".")[0]
+        candidates = (inner, f"{inner}.__init__", parent, f"{parent}.__init__")
+        return next((each for each in candidates if each in SOURCES), None)
+
+    needs = {
+        module: {module_of(name) for name in imports(path.read_text("utf-8")) if name.startswith("gnnlib.")}
+        for module, path in SOURCES.items()
+    }
+    # The sorter raises an error that lists the circle, if there is one.
+    assert set(SOURCES) <= set(TopologicalSorter(needs).static_order())
 
 
 @pytest.mark.parametrize(
@@ -99,7 +118,7 @@ def test_the_pins_satisfy_the_ranges():
 
 def test_reading_records_loads_no_torch():
     light = [name for name in SOURCES if name.startswith(("report.", "papers.")) and "__" not in name]
-    light += ["metrics", "notebook", "runs.store", "runs.measure", "commands.rebuild"]
+    light += ["metrics", "notebook", "runs.store", "runs.measure", "rebuild.command", "audit.report"]
     script = f"""
 import sys, gnnlib
 assert not {{"numpy", "pandas", "torch"}} & set(sys.modules), "import gnnlib is no longer light"

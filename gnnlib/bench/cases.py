@@ -12,7 +12,7 @@ from typing import Any
 from gnnlib.data.catalog import DATASETS
 from gnnlib.errors import InputError, match_name
 from gnnlib.papers.recipes import recipe_settings
-from gnnlib.runs.pools import BRIEF_SPIN, start_worker
+from gnnlib.runs.workers.pools import BRIEF_SPIN, start_worker
 
 MODELS = ("gcn", "sage", "gat", "gapformer")
 NODE_DATASETS = ("cora", "squirrel-filtered", "actor", "minesweeper", "photo")

@@ -20,9 +20,9 @@ from gnnlib.data.dataset import Dataset
 from gnnlib.data.load import load_dataset
 from gnnlib.models.registry import Settings
 from gnnlib.ops.products import product
-from gnnlib.runs.execute import train_run
 from gnnlib.runs.identity import identify, locate
 from gnnlib.runs.spec import Run
+from gnnlib.runs.workers.execute import train_run
 from gnnlib.sparse import Sparse
 from gnnlib.training import Task, Trainer, keep_freed_memory, tally
 

@@ -34,7 +34,7 @@ def audit(
     prediction or y_pred), one score for a binary task, or a score_<class> for each class. Optional model,
     run, split and id columns give a comparison.
     """
-    from gnnlib.report.audit import audit_file
+    from gnnlib.audit.report import audit_file
 
     if report and report.exists() and predictions.exists() and report.samefile(predictions):
         raise InputError(f"The report would overwrite {predictions}. Give --report another name.")

@@ -26,8 +26,8 @@ def bench(
 ) -> None:
     """Time an epoch of gnnlib beside stock and tuned PyG. It needs a quiet machine."""
     from gnnlib.bench.cases import Bench, cases
-    from gnnlib.runs.machine import provenance
-    from gnnlib.runs.pools import default_jobs
+    from gnnlib.runs.workers.machine import provenance
+    from gnnlib.runs.workers.pools import default_jobs
 
     chosen, means = list(cases(models, datasets)), []
     rows: list[dict[str, Any]] = []

@@ -64,7 +64,7 @@ def train(
 
     with redirect_stdout(sys.stderr) if as_json else nullcontext():
         from gnnlib.runs.identity import identify, locate
-        from gnnlib.runs.pools import BRIEF_SPIN
+        from gnnlib.runs.workers.pools import BRIEF_SPIN
 
         os.environ.update(BRIEF_SPIN | os.environ)  # torch reads it when it is imported
         # A mistyped name is refused before the seconds that importing torch takes.

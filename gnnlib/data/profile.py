@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from gnnlib.data.dataset import Dataset
-from gnnlib.tabular import aligned, listed, printable
+from gnnlib.files.tabular import aligned, listed, printable
 
 MOST_CLASSES = 30
 

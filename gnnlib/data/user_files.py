@@ -13,7 +13,7 @@ from gnnlib.data.dataset import Dataset, Split, from_arrays
 from gnnlib.data.profile import profile
 from gnnlib.data.user_tables import read_arrays
 from gnnlib.errors import InputError
-from gnnlib.tabular import as_cell
+from gnnlib.files.tabular import as_cell
 
 __all__ = ["profile", "read_graph", "write_predictions"]
 

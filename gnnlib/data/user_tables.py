@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from gnnlib import labels
 from gnnlib.data.splits import draw_roles
 from gnnlib.errors import InputError
-from gnnlib.tabular import MISSING, Table, Text, listed, plain, read_table
+from gnnlib.files import labels
+from gnnlib.files.tabular import MISSING, Table, Text, listed, plain, read_table
 
 MAX_CATEGORIES = 1000
 NOT_FEATURES = ("id", "label", "split")

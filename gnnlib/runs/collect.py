@@ -12,15 +12,15 @@ import pandas as pd
 from gnnlib.data.catalog import DATASETS
 from gnnlib.errors import InputError, match_name
 from gnnlib.metrics import METRICS, scores
-from gnnlib.runs.grid import Grid
+from gnnlib.runs.estimates import Timings
 from gnnlib.runs.identity import identify, locate
-from gnnlib.runs.jobs import TIMED_EPOCHS
 from gnnlib.runs.records import Record, command
 from gnnlib.runs.spec import Cell, parse_shard
 from gnnlib.runs.store import Store
 from gnnlib.runs.survey import Survey, best_candidate, identified, stored_statistics
 from gnnlib.runs.text import duration
-from gnnlib.runs.timing import Timings
+from gnnlib.runs.workers.jobs import TIMED_EPOCHS
+from gnnlib.runs.workers.scheduler import Grid
 
 CELL = ["model", "dataset", "variant"]
 SCORES = [f"{part}_{metric}" for part in ("val", "test") for metric in METRICS]

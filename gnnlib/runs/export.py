@@ -6,12 +6,12 @@ from typing import Any
 import pandas as pd
 
 from gnnlib.errors import match_name
+from gnnlib.files.tabular import as_cell
 from gnnlib.metrics import METRICS
 from gnnlib.models.registry import MODELS
 from gnnlib.runs.collect import SCORES, result_scores
 from gnnlib.runs.identity import identify
 from gnnlib.runs.records import Record, command, selection
-from gnnlib.tabular import as_cell
 
 FIRST = ["dataset", "model", "seed", "split", "state", "stale", "selected_by", "epoch", *SCORES]
 LAST = ["seconds", "reason", "key", "revision", "data", "split_checksum"]

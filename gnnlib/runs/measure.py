@@ -8,12 +8,12 @@ from typing import Any
 from gnnlib.errors import MissingDataError
 from gnnlib.models.registry import Settings
 from gnnlib.models.settings import TRAINING_REVISION
-from gnnlib.runs import machine
 from gnnlib.runs.identity import ModelSpec, identify, locate
-from gnnlib.runs.pools import start_worker
 from gnnlib.runs.records import MEASUREMENTS, current, measurement_record
 from gnnlib.runs.spec import active, digest
 from gnnlib.runs.store import Store
+from gnnlib.runs.workers import machine
+from gnnlib.runs.workers.pools import start_worker
 
 
 def measurement(
@@ -89,6 +89,6 @@ def cost(
 
 
 def _measure(spec: ModelSpec, data: Any, settings: Settings, epochs: int, threads: int) -> dict:
-    from gnnlib.runs.profiling import profile_run
+    from gnnlib.runs.workers.cost import profile_run
 
     return profile_run(spec, data, settings, epochs, threads)

@@ -14,14 +14,14 @@ from gnnlib.data.load import load_dataset
 from gnnlib.errors import InputError
 from gnnlib.metrics import scores
 from gnnlib.models.settings import NEUTRAL
-from gnnlib.runs import machine
-from gnnlib.runs.execute import rounded, train_run
-from gnnlib.runs.grid import too_large
 from gnnlib.runs.identity import Source, identify
-from gnnlib.runs.jobs import TIMED_EPOCHS
 from gnnlib.runs.records import Record, pack, selection
 from gnnlib.runs.spec import Run, run_key
 from gnnlib.runs.store import Store
+from gnnlib.runs.workers import machine
+from gnnlib.runs.workers.execute import rounded, train_run
+from gnnlib.runs.workers.jobs import TIMED_EPOCHS
+from gnnlib.runs.workers.scheduler import too_large
 from gnnlib.training import FIRST_LOSSES, Outcome
 
 LONG_RUN = 60  # seconds; of a longer run only the first losses are repeated

@@ -1,0 +1,1 @@
+"""Scheduling runs on local or remote workers, and executing them there."""

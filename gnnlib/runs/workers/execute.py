@@ -1,0 +1,161 @@
+"""Train one run and make its record. This is all that a worker does."""
+
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import cloudpickle
+import torch
+
+from gnnlib.data.dataset import Dataset
+from gnnlib.data.load import load_dataset
+from gnnlib.data.statistics import statistics
+from gnnlib.errors import InputError, MissingDataError
+from gnnlib.models.base import External, Model, build
+from gnnlib.runs.identity import identify
+from gnnlib.runs.records import pack, run_record, statistics_record
+from gnnlib.runs.spec import Run
+from gnnlib.runs.text import duration
+from gnnlib.runs.workers import machine
+from gnnlib.runs.workers.jobs import TIMED_EPOCHS, Job, Reply
+from gnnlib.training import Outcome, Task, train
+
+DATASETS_KEPT = 8  # most runs take less time than loading their data
+IDLE_BYTES = 1e9  # a worker that holds more after a run gives it back, for the grid counts it as free
+
+_datasets: dict[str | None, Dataset] = {}
+_one_at_a_time = threading.Lock()  # torch's seed is global, and a dask worker may have several threads
+
+
+def execute(job: Job, device: str) -> Reply:
+    """The record of one attempt, whatever goes wrong in it."""
+    run = job.run
+    try:
+        with _one_at_a_time:
+            return _attempt(job, device)
+    except MissingDataError as error:
+        return Reply(statistics_record(run.data.name, {}), message=str(error))
+    except Exception as error:  # one failing run must not stop a grid
+        full = isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(
+            error
+        )
+        record = run_record(run, "out-of-memory" if full else "failed", reason=machine.reason(error))
+        return Reply(record, message=str(error), traceback=traceback.format_exc())
+    finally:
+        machine.return_memory(above=IDLE_BYTES)
+        if device.startswith("cuda") and torch.cuda.is_initialized():
+            with suppress(RuntimeError):  # a broken context: the grid replaces this worker
+                torch.cuda.empty_cache()  # other workers share this GPU
+
+
+def describe(name: str) -> Reply:
+    """The statistics record of a catalog dataset."""
+    try:
+        return Reply(statistics_record(name, statistics(name)))
+    except MissingDataError as error:
+        return Reply(statistics_record(name, {}), message=str(error))
+
+
+def _attempt(job: Job, device: str) -> Reply:
+    run = job.run
+    if not run.model.module and identify(run.model.name).revision != run.model.revision:
+        raise InputError("A worker has another version of gnnlib. Install the same one everywhere.")
+    dataset = _dataset(job)
+    ticks: list[float] = []
+    outcome = train_run(
+        run,
+        dataset,
+        device=device,
+        threads=job.threads,
+        stop_after=TIMED_EPOCHS if job.estimate else None,
+        keep_logits=job.logits_by is not None,
+        on_epoch=lambda _: ticks.append(time.perf_counter()),
+    )
+    made = machine.provenance(device, job.threads)
+    if job.estimate:
+        epoch = ticks[-1] - ticks[-2] if len(ticks) > 1 else outcome.seconds
+        seconds = round(epoch * run.settings["epochs"], 3)
+        reason = f"about {duration(seconds)} a run ({len(ticks)} epochs timed on {made['device']})"
+        return Reply(run_record(run, "over-budget", reason=reason, seconds=seconds, provenance=made))
+    split = dataset.split(run.seed)
+    record = run_record(
+        run,
+        "done",
+        split=split.index,
+        split_checksum=split.checksum,
+        losses=rounded(outcome.losses),
+        selected=pack(outcome.selected),
+        seconds=round(outcome.seconds, 3),
+        provenance=made,
+    )
+    return Reply(record, logits=outcome.logits[job.logits_by] if job.logits_by else None)
+
+
+def rounded(losses: list[float]) -> list[float]:
+    return [float(f"{loss:.8g}") for loss in losses]
+
+
+def _dataset(job: Job) -> Dataset:
+    data = job.run.data
+    dataset = _datasets.pop(data.checksum, None) or data.loaded
+    if dataset is None:
+        dataset = cloudpickle.loads(job.packed) if job.packed else load_dataset(data.name)
+    if dataset.checksum != data.checksum:
+        raise InputError(
+            f"This copy of {data.name} differs from the one that the store's records were made on."
+        )
+    _datasets[data.checksum] = dataset
+    if len(_datasets) > DATASETS_KEPT:
+        del _datasets[next(iter(_datasets))]
+    return dataset
+
+
+def train_run(
+    run: Run,
+    dataset: Dataset,
+    *,
+    device: str = "cpu",
+    threads: int = 1,
+    on_model: Callable[[Model], None] | None = None,
+    **options: Any,
+) -> Outcome:
+    """Build the run's model, give it the encodings that it needs, and train it. `options` go to `train`."""
+    settings, split = run.settings, dataset.split(run.seed)
+    graph = dataset.graph(settings["symmetrise"])
+    d_in, d_out = dataset.num_features, dataset.num_classes
+
+    def make_model() -> Model:
+        model: Model
+        if run.model.module:
+            module = run.model.module(
+                d_in, d_out, **{name: settings[name] for name in run.model.entry.options}
+            )
+            model = External(module, settings.get("readout", "none"))
+        else:
+            d_edge = 0 if graph.edge_attr is None else graph.edge_attr.shape[1]
+            model = build(run.model.entry, settings, d_in, d_out, d_edge)
+        for need in model.needs:
+            if need not in graph.encodings:
+                graph.encodings[need] = dataset.encoding(*need)
+        if on_model:
+            on_model(model)
+        return model
+
+    task = Task(dataset.features, graph, dataset.y, d_out, split.train, split.val, split.test, dataset.level)
+    with _borrowed_torch(threads):
+        return train(make_model, task, settings, seed=run.seed, device=device, **options)
+
+
+@contextmanager
+def _borrowed_torch(threads: int) -> Iterator[None]:
+    """Training in the caller's process leaves its thread count and its random stream as they were."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,25 @@
+"""What passes between a grid and its workers. The grid's own process needs no torch."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from gnnlib.runs.records import Record
+from gnnlib.runs.spec import Run
+
+TIMED_EPOCHS = 2  # for an estimate; the first also pays for compiling and caching
+
+
+@dataclass(frozen=True)
+class Job:
+    run: Run
+    threads: int = 1
+    estimate: bool = False  # only time its first epochs
+    logits_by: str | None = None  # also return the logits at the epoch that this metric selects
+    packed: bytes | None = None  # a dataset that the caller has loaded, pickled once; else workers load it
+
+
+class Reply(NamedTuple):
+    record: Record
+    logits: Any = None
+    message: str = ""  # an error in full, for the user's eyes only
+    traceback: str = ""

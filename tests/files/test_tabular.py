@@ -1,0 +1,148 @@
+"""Files as people save them give the clean file's result, or a message that names the cause."""
+
+import csv
+import gzip
+import io
+import pickle
+import re
+import unicodedata
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gnnlib.audit.reading import read_predictions
+from gnnlib.errors import InputError
+from gnnlib.files import delimited, tabular
+from gnnlib.files.tabular import as_cell, read_table
+
+CLEAN = "y_true,score_café,score_1\ncafé,0.5,-1.25\n1,0.25,1234.5\ncafé,-2,0.125\n"
+HEADER, *ROWS = CLEAN.splitlines()
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+SAVED = {
+    "clean": CLEAN,
+    "semicolons and decimal commas": SEMICOLONS,
+    "thousands points": SEMICOLONS.replace("1234,5", "1.234,5"),
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
+    "quoted decimal commas": re.sub(r"(-?\d+)\.(\d+)", r'"\1,\2"', CLEAN),
+    "per cent and accounting signs": CLEAN.replace("0.5,-1.25", "50%,(1.25)").replace("-2", "−2"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "mixed encodings": CLEAN.encode().replace("é".encode(), b"\xe9", 2),
+    "decomposed accents": CLEAN.replace("café,-", unicodedata.normalize("NFD", "café,-")),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r", 2).rstrip(),
+    "no last newline": CLEAN.rstrip(),
+    "header in capitals with spaces": CLEAN.replace(HEADER, " Y TRUE , SCORE CAFÉ , Score 1"),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "title": "Results, second try\nsep=,\n,,\n" + CLEAN,
+    "empty rows": CLEAN.replace("\n", "\n\n,,\n  \n"),
+    "comment": CLEAN + "# the end\n",
+    "index column": "\n".join(f"{i},{row}" for i, row in zip(["", 0, 1, 2], [HEADER, *ROWS], strict=True)),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "1.0 for 1": CLEAN.replace("\n1,", "\n1.0,"),
+    "savetxt": "# " + CLEAN.replace("\n1,", "\n1.000000000000000000e+00,"),
+    "all quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
+    "two files joined": "\n".join([HEADER, ROWS[0], HEADER, *ROWS[1:]]),
+    "gzip": gzip.compress(SEMICOLONS.encode("utf-16")),
+}
+
+
+def saved(folder, content):
+    path = folder / "file.csv"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def table(path):
+    return read_table(path, recognise=lambda names: "id" in names, needs="id", text=["id"], wanted=bool)
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_every_form_gives_the_clean_result(tmp_path, form):
+    predictions = read_predictions(saved(tmp_path, SAVED[form]))
+    (run,) = predictions.models[""]
+    assert predictions.classes == ["1", "café"]
+    assert (run.y.tolist(), run.predicted.tolist()) == ([1, 0, 1], [1, 0, 0])
+    assert run.margin.tolist() == [-1.75, 1234.25, 2.125]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (
+            "title\n\nlabel,score\n0,.1\n\n1\n",
+            "file.csv, line 6: the row has 1 field, but the header on line 3",
+        ),
+        ("label,score\n0,0,1\n", "line 2: the row has 3 fields.*quotes"),
+        ('label,score,note\n0,.1,"two\nlines"\n1,NaN,\n', "line 4: 'score' is empty or NaN"),
+        ("label,score\n0,.1\n1,inf\n", "line 3: 'score' is inf"),
+        ("label;score\n0;0,1\n1;#DIV/0!\n", "line 3: 'score' is '#DIV/0!'"),
+        ('label,pred\n0,0\n"1,1\n0,0\n', "line 3: a quote opens"),
+        ('label,pred\n"a,a\nb,b\n"b,a\n', "line 2: a quote opens"),
+        ("label\tscore\n0\t1,234\n1\t7\n", "line 2.*could be 1234 or 1.234"),
+        ("label,pred,pred\n0,0,1\n", "two columns are named 'pred'"),
+        ("label,target,pred\n0,0,1\n", "--label"),
+        ("truth,pred\n0,0\n", "needs a header with true labels.*seem to be 'truth', 'pred'"),
+        ("label,pred\n\n", "no rows"),
+        ("", "is empty"),
+        (b"PK\x03\x04 and so on", "workbook"),
+        (pickle.dumps({"label": [0]}), "pickle, which is never loaded"),
+        (b"label,pred\n0,\x00\n", "binary data"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "damaged"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read_predictions(saved(tmp_path, content))
+
+
+def test_a_missing_file_or_a_folder_is_refused(tmp_path):
+    for path in [tmp_path / "absent.csv", tmp_path]:
+        with pytest.raises(InputError, match="Cannot read"):
+            read_predictions(path)
+
+
+@pytest.mark.parametrize(
+    ("module", "limit", "value"),
+    [
+        (delimited, "MAX_BYTES", 1000),
+        (delimited, "MAX_LINES", 100),
+        (delimited, "MAX_COLUMNS", 1),
+        (tabular, "MAX_VALUES", 100),
+    ],
+)
+def test_limits_hold_after_decompression(tmp_path, monkeypatch, module, limit, value):
+    monkeypatch.setattr(module, limit, value)
+    with pytest.raises(InputError, match="past the limit"):
+        read_predictions(saved(tmp_path, gzip.compress(b"label,pred\n" + b"0,1\n" * 1000)))
+
+
+def test_a_column_that_turns_to_text_in_a_later_batch_keeps_every_row(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK", 128)
+    read = table(saved(tmp_path, "id,a,b\n" + "".join(f"n{i},{i},{i}\n" for i in range(99)) + "n0,99,many\n"))
+    assert read.numbers("a").tolist() == list(range(100))
+    np.testing.assert_equal(read.numbers("b"), [*range(99), np.nan])
+    assert read.text("id").codes.tolist() == [*range(99), 0]
+    assert read.where(99).endswith("line 101")
+
+
+@settings(max_examples=60)
+@given(st.lists(st.text("aé0 ,;\t\n\"'=-#", max_size=6), min_size=1, max_size=6), st.sampled_from(",;\t"))
+def test_any_text_comes_back_as_it_was_written(tmp_path_factory, texts, separator):
+    texts, file = [text.strip() for text in texts], io.StringIO()
+    csv.writer(file, delimiter=separator).writerows(
+        [["id", "n"], *([as_cell(t), i] for i, t in enumerate(texts))]
+    )
+    read = table(saved(tmp_path_factory.getbasetemp(), file.getvalue()))
+    assert [read.text("id")[row] for row in range(len(read))] == texts
+    assert read.numbers("n").tolist() == list(range(len(texts)))
+
+
+def test_formulas_are_guarded_and_numbers_are_not():
+    assert [*map(as_cell, ["=1+1", "@a", "-1+2", "-1", "a=b"])] == ["'=1+1", "'@a", "'-1+2", "-1", "a=b"]

@@ -1,0 +1,191 @@
+"""./run_all.sh, and the committed notebooks."""
+
+import ast
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from click.testing import CliRunner
+from nbformat import v4
+
+from gnnlib.parameters import STANDARD
+from gnnlib.rebuild import checks, notebooks
+from gnnlib.rebuild import command as rebuild
+
+ROOT = Path(__file__).parents[2]
+NOTEBOOKS = rebuild.find("")
+TABLE = "gapformer/table3_heterophilic"
+
+
+@pytest.fixture
+def command(monkeypatch):
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    return lambda *arguments: CliRunner().invoke(rebuild.main, arguments)
+
+
+@pytest.fixture
+def clone(tmp_path, monkeypatch):
+    """What Table 3 needs of a checkout, with no dataset at hand."""
+    for name in ("run_all.sh", "pyproject.toml", f"notebooks/{TABLE}.ipynb"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, tmp_path / name)
+    for name in ("gnnlib", "results", "figures/gapformer"):
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns(".*", "*.tmp"))
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("GNNLIB_DATA", str(tmp_path / "no-data"))
+    return tmp_path
+
+
+def run_all(clone, *arguments):
+    done = subprocess.run(
+        [clone / "run_all.sh", *arguments], cwd=clone, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def committed(clone):
+    paths = [path for name in ("notebooks", "figures", "results") for path in (clone / name).rglob("*")]
+    return {path.relative_to(clone).as_posix(): path.read_bytes() for path in paths if path.is_file()}
+
+
+def changed(before, after):
+    return {name for name in before | after if before.get(name) != after.get(name)}
+
+
+def spoil_one_record(clone):
+    """Take one correct test prediction from a run of the MLP on Texas that Table 3 shows."""
+    from gnnlib.papers import gapformer
+    from gnnlib.runs.collect import choose, collect
+
+    cells = gapformer.table3(models=["mlp"], datasets=["texas"])
+    key = choose(collect(cells, store=clone / "results").runs, "accuracy")["key"].iloc[0]
+    path = clone / "results/texas/mlp.jsonl"
+    records = [json.loads(line) for line in path.read_text().splitlines()]
+    for result in (result for record in records if record["key"] == key for result in record["selected"]):
+        correct = result["test"]["correct"]
+        correct[correct.index(max(correct))] -= 1
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+
+
+def test_a_rebuild_changes_no_committed_file(clone):
+    before = committed(clone)
+    said = run_all(clone, "--only", "table3")
+    assert changed(before, committed(clone)) == set()
+    assert "from the records" in said
+    assert "./run_all.sh --train" in said
+
+
+def test_an_altered_record_fails_nbval_and_moves_the_figures(clone, capfd):
+    spoil_one_record(clone)
+    before = committed(clone)
+    assert checks.check_notebooks(clone, [clone / f"notebooks/{TABLE}.ipynb"]) == pytest.ExitCode.TESTS_FAILED
+    report = capfd.readouterr().out
+    assert "Cell outputs differ" in report
+    assert f"figures/{TABLE}_plot.csv" in report
+    assert changed(before, committed(clone)) == set()
+
+    run_all(clone, "--only", "table3")
+    moved = {f"figures/{TABLE}{end}" for end in (".csv", ".tex", "_plot.csv", "_plot.png", "_plot.pdf")}
+    assert changed(before, committed(clone)) >= {f"notebooks/{TABLE}.ipynb", *moved}
+
+
+def test_training_into_a_new_store_writes_to_build(clone):
+    before = committed(clone)
+    small = ["-p", "models", "gcn,mlp", "-p", "datasets", "demo", "-p", "runs", "1", "-p", "epochs", "2"]
+    run_all(clone, "--only", "table3", "--train", "--store", "new", "--jobs", "1", *small)
+    assert changed(before, committed(clone)) == set()
+    rows = (clone / f"build/figures/{TABLE}.csv").read_text().splitlines()[1:]
+    assert [(row.partition(",")[0], "(1)" in row) for row in rows] == [("GCN", True), ("MLP", True)]
+    assert len((clone / "new/demo/gcn.jsonl").read_text().splitlines()) == 3  # one run at each width
+    assert "2 epochs, not 200" in (clone / f"build/notebooks/{TABLE}.ipynb").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["-p", "epoch", "5"], "'epoch'"),
+        (["--only", "fig2_architecture", "-p", "epochs", "5"], "'epochs'"),
+        (["--only", "table99"], "'table99'"),
+        (["-p", "train", "maybe"], "true or false"),
+        (["--profile", "huge"], "'huge'"),
+        (["--jobs", "0"], "jobs"),
+        (["--shard", "1/2"], "--train"),
+        (["--test", "--train"], "--test"),
+        (["--dry-run", "-p", "models", "gnc"], "'gnc'"),
+    ],
+)
+def test_bad_input_exits_2_and_names_the_cause(command, arguments, cause):
+    result = command(*arguments)
+    assert (result.exit_code, cause in result.output) == (2, True), result.output
+
+
+def test_a_dry_run_counts_a_shared_run_once(command, tmp_path):
+    result = command(
+        "--only", "gapformer/fig", "--dry-run", "--store", tmp_path / "new", "-p", "datasets", "texas"
+    )
+    # Figures 5, 6 and 7 have 4, 9 and 10 variants of ten runs, and four of those are the default model.
+    assert "200 runs are missing" in result.output
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize(
+    ("statuses", "required", "expected"),
+    [
+        ({}, "", 0),
+        ({"mypy": 1}, "", 1),
+        ({"gnnlib": 1}, "", 1),
+        ({"gnnlib": 2}, "", 0),
+        ({"gnnlib": 2}, "1", 1),
+    ],
+)
+def test_every_check_runs_and_any_failure_counts(command, monkeypatch, statuses, required, expected):
+    """`gnnlib verify` exits 2 without data, which is a failure only where data is required."""
+    started = []
+    monkeypatch.setattr(checks, "_run", lambda root, tool, *_: started.append(tool) or statuses.get(tool, 0))
+    os.environ["GNNLIB_REQUIRE_DATA"] = required
+    assert command("--test").exit_code == expected
+    assert started == ["ruff", "ruff", "mypy", "pytest", "pytest", "gnnlib"]
+
+
+def test_saving_drops_the_traces_of_a_run_and_keeps_live_output(tmp_path):
+    def executed(first, live, chunks):
+        said = [v4.new_output("stream", text=chunk) for chunk in chunks]
+        warning = v4.new_output("stream", name="stderr", text="slow")
+        cells = [
+            v4.new_code_cell("print()", id="a", execution_count=first, outputs=[*said, warning]),
+            v4.new_code_cell("# NBVAL_IGNORE_OUTPUT", id="b", outputs=[v4.new_output("stream", text=live)]),
+        ]
+        cells[0].metadata["papermill"] = {"duration": first}
+        return v4.new_notebook(cells=cells, metadata={"language_info": {"name": "python", "version": live}})
+
+    path = tmp_path / "saved.ipynb"
+    assert notebooks.save(executed(1, "0.80", ["ab"]), path, keep_live=False) == ["slow"]
+    first = path.read_bytes()
+    notebooks.save(executed(7, "0.81", ["a", "b"]), path, keep_live=True)
+    assert path.read_bytes() == first
+    notebooks.save(executed(1, "0.81", ["ab"]), path, keep_live=False)
+    assert b"0.81" in path.read_bytes()
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_a_committed_notebook_is_executed_and_at_its_defaults(name):
+    """nbval compares nothing in an unexecuted cell, and a changed default sends the figures to build/."""
+    cells = [cell for cell in nbformat.read(NOTEBOOKS[name], 4).cells if cell.cell_type == "code"]
+    assert all(cell.execution_count for cell in cells)
+    assert cells[0].metadata.tags == ["parameters"]
+    assert cells[0].source.startswith("# Parameters")
+    given = {node.targets[0].id: ast.literal_eval(node.value) for node in ast.parse(cells[0].source).body}
+
+    calls = [node for node in ast.walk(ast.parse(cells[1].source)) if isinstance(node, ast.Call)]
+    (call,) = [call for call in calls if getattr(call.func, "id", "") == "Notebook"]
+    own = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+    assert ast.literal_eval(call.args[0]) == name
+    assert own.items() <= given.items()
+    assert given == {key: (STANDARD | own)[key] for key in given}
