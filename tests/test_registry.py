@@ -69,7 +69,9 @@ def test_the_seed_fixes_the_run_and_test_labels_change_nothing(case):
     y = task.y.clone()
     y[task.test] = (y[task.test] + 1) % task.n_classes
     first, relabelled = outcome_of(case, task, epochs=4), outcome_of(case, replace(task, y=y), epochs=4)
-    assert first.losses == relabelled.losses != outcome_of(case, task, epochs=4, seed=1).losses
+    assert first.losses == relabelled.losses
+    if MODELS[CASES[case][0]].has_weights:
+        assert first.losses != outcome_of(case, task, epochs=4, seed=1).losses
     for rule, chosen in first.selected.items():
         assert chosen["epoch"] == relabelled.selected[rule]["epoch"]
         assert np.array_equal(first.logits[rule], relabelled.logits[rule])

@@ -33,6 +33,7 @@ class Entry:
     levels: tuple[str, ...] = ("node",)
     footprint: Footprint = Footprint()
     revision: int = 1
+    has_weights: bool = True  # without any, recipes and the optimiser's settings do not apply
 
 
 BOTH = ("node", "graph")
@@ -111,6 +112,14 @@ MODELS: dict[str, Entry] = {
         PLAIN | {"layers": 3, "features": "all"},
         {"normalise": True},
         footprint=Footprint(16),
+    ),
+    "label-propagation": Entry(
+        "Label propagation",
+        "label_propagation:LabelPropagation",
+        {"steps": 0, "alpha": 0.0},
+        {"epochs": 100},  # five values of alpha, with 1 to 20 steps each
+        footprint=Footprint(3),
+        has_weights=False,
     ),
     "gt-full": Entry(
         "GT (full)", "transformers:FullGT", TRANSFORMER, ADAMW, footprint=Footprint(24, pair=4.6)

@@ -42,6 +42,7 @@ CHOICES = {
 BELOW_ONE = {"dropout", "input_dropout", "attention_dropout", "warmup", "label_rate"}
 AT_MOST_ONE = {"teleport", "alpha", "graph_weight", "edge_sample", "period"}
 ABOVE_ZERO = {"lr", "period"}
+NEED_WEIGHTS = ("optimizer", "lr", "weight_decay", "schedule", "warmup", "normalise", "loss")
 
 
 def resolve(entry: Entry, level: str, *layers: Mapping[str, Any]) -> Settings:
@@ -54,6 +55,8 @@ def resolve(entry: Entry, level: str, *layers: Mapping[str, Any]) -> Settings:
         for given, value in layer.items():
             name = match_name(given, settings, f"{entry.label} setting")
             settings[name] = checked(name, value, settings[name])
+    if not entry.has_weights and (idle := [key for key in NEED_WEIGHTS if settings[key] != TRAINING[key]]):
+        raise InputError(f"{entry.label} has no weights to train, so {idle[0]} would change nothing.")
     if "heads" in entry.options and entry.path.count(".") == 0 and settings["hidden"] % settings["heads"]:
         raise InputError(f"hidden={settings['hidden']} must be a multiple of heads={settings['heads']}.")
     return dict(sorted(settings.items()))

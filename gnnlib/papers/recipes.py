@@ -69,5 +69,7 @@ def recipe_settings(
         paper = {"hidden": 128, "epochs": epochs} | _PITFALLS.get(name, {})
         if not name:  # a user's model is compared with GCN, so it is trained like GCN
             paper |= {key: _RESIDUAL_STACK[key] for key in ("dropout", "lr", "weight_decay")}
+    if not entry.has_weights:
+        paper = {}
     defaults = resolve(entry, level)
     return resolve(entry, level, {key: paper[key] for key in paper if key in defaults}, overrides or {})
