@@ -3,8 +3,10 @@
 import gzip
 import importlib
 import pickle
+import random
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from numpy.testing import assert_array_equal
 from torch.testing import assert_close
 from torch_geometric import datasets
 
+import gnnlib
 from gnnlib.data import folders
 from gnnlib.data.cache import data_root
 from gnnlib.data.catalog import DATASETS
@@ -137,14 +140,62 @@ def test_arxiv_loads_twice_with_its_official_split(root, capsys):
     assert sys.modules["ogb.version"].check_outdated is None  # no version check went out
 
 
-def test_arxivs_labels_alone_give_statistics_but_no_dataset(root):
-    (write_arxiv(root) / "raw/edge.csv.gz").unlink()
+def without_checksum(monkeypatch, name):
+    monkeypatch.setitem(DATASETS, name, replace(DATASETS[name], checksum=None))
+
+
+def test_arxiv_without_features_gives_the_stand_in_and_statistics_but_not_arxiv(root, monkeypatch):
+    without_checksum(monkeypatch, "ogbn-arxiv-structure")
+    (write_arxiv(root) / "raw/node-feat.csv.gz").unlink()
+    assert load_dataset("ogbn-arxiv-structure").x.argmax(dim=1).tolist() == [1] + [2] * (N - 2) + [1]
     found = statistics("ogbn-arxiv")
-    assert found["partial"] and found["checksum"] is None and found["edges"] == N - 1
-    assert found["class_counts"][:3] == [6, 6, 0] and found["test_class_counts"][:2] == [2, 2]
+    assert (found["partial"], found["lacks"], found["checksum"]) == (True, "features", None)
+    assert (found["edges"], found["class_counts"], found["test_class_counts"]) == (N - 1, [6, 6], [2, 2])
+    assert "features" not in found
     for call, name in [(load_dataset, "ogbn-arxiv"), (statistics, "questions")]:
         with pytest.raises(MissingDataError):
             call(name)
+
+
+@pytest.mark.real_data
+def test_a_whole_arxiv_download_gives_the_stand_in_with_its_checksum(tmp_path, monkeypatch):
+    nodes = load_dataset("ogbn-arxiv-structure").num_nodes
+    raw = shutil.copytree(REAL_ROOT / "ogb/ogbn_arxiv", tmp_path / "ogb/ogbn_arxiv") / "raw"
+    edges = gzip.decompress((raw / "edge.csv.gz").read_bytes()).splitlines()
+    random.Random(0).shuffle(edges)
+    (raw / "edge.csv.gz").write_bytes(gzip.compress(b"\n".join(edges), compresslevel=1))
+    (raw / "node-feat.csv.gz").write_bytes(gzip.compress(b"0.5,-0.25\n" * nodes))
+    monkeypatch.setenv("GNNLIB_DATA", str(tmp_path))
+    assert load_dataset("ogbn-arxiv-structure").checksum == DATASETS["ogbn-arxiv-structure"].checksum
+    assert load_dataset("ogbn-arxiv").num_features == 2
+
+
+def test_the_partial_amazon_ratings_cannot_be_downloaded(root):
+    with pytest.raises(MissingDataError, match=r"cannot be downloaded.*official dataset, 'amazon-ratings'"):
+        load_dataset("amazon-ratings-partial")
+
+
+def test_the_partial_amazon_ratings_tells_nothing_of_the_official_edges(root, monkeypatch):
+    without_checksum(monkeypatch, "amazon-ratings-partial")
+    write_heterophilous(root / "partial/amazon_ratings/amazon_ratings_incomplete_edges.npz")
+    found = statistics("amazon-ratings")
+    assert (found["lacks"], found["nodes"], found["features"]) == ("some edges", N, 4)
+    assert not {"edges", "pairs", "homophily", "components"} & set(found)
+
+
+def test_corafull_without_features_gives_statistics(root):
+    (root / "partial/corafull").mkdir(parents=True)
+    np.savez(root / "partial/corafull/corafull_no_features.npz", edge_index=EDGES.T, y=Y)
+    found = statistics("corafull")
+    assert (found["lacks"], found["pairs"], found["homophily"]) == ("features", N - 1, 0)
+
+
+def test_training_on_a_stand_in_says_so(root, tmp_path, monkeypatch):
+    without_checksum(monkeypatch, "ogbn-arxiv-structure")
+    write_arxiv(root)
+    result = gnnlib.fit("gcn", "ogbn-arxiv-structure", runs=1, epochs=1, store=tmp_path / "store")
+    for text in (str(result), result._repr_html_(), result.to_json()["stand_in"]):
+        assert "is a stand-in" in text and "not scores on ogbn-arxiv" in text and "one-hot degrees" in text
 
 
 def test_one_hot_molecules_times_a_weight_are_ogbs_encoders(root, tmp_path, ogb):

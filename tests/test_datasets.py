@@ -13,9 +13,10 @@ from gnnlib.data.catalog import DATASETS
 from gnnlib.data.dataset import from_arrays
 from gnnlib.data.demo import make_demo
 from gnnlib.data.load import load_dataset
+from gnnlib.data.profile import profile
 from gnnlib.data.sources import SOURCES
 from gnnlib.data.splits import draw_roles
-from gnnlib.data.statistics import statistics
+from gnnlib.data.statistics import homophily, statistics
 from gnnlib.errors import InputError
 from gnnlib.models.memory import Size
 
@@ -39,6 +40,19 @@ def pyg(masks, **others):
 
 def test_every_name_has_a_source():
     assert list(SOURCES) == list(DATASETS)
+
+
+def test_a_stand_in_says_so_and_has_the_task_of_the_official_dataset():
+    stand_ins = [info for info in DATASETS.values() if info.stands_in_for]
+    assert len(stand_ins) == 2
+    for info in stand_ins:
+        official = DATASETS[info.stands_in_for]
+        assert info.label.startswith(f"{official.label} (stand-in") and info.checksum and info.caveat
+        assert (info.n_classes, info.splits, info.metric) == (
+            official.n_classes,
+            official.splits,
+            official.metric,
+        )
 
 
 def test_an_unknown_name_lists_the_choices():
@@ -194,6 +208,13 @@ def test_statistics_of_a_worked_example():
     assert {key: found[key] for key in expected} == expected
 
 
+def test_the_profile_and_the_statistics_have_one_homophily():
+    data = tiny(edges=[[0, 2, 0, 1], [2, 0, 1, 1]])  # 0.5 if symmetrised and without its self-loop
+    assert statistics(data)["homophily"] == 0.75
+    assert profile(data).facts["Homophily"].startswith("0.75 ")
+    assert homophily(data) == (0.75, 3 / 4 * 2 / 4 + 1 / 4 * 2 / 4)
+
+
 @pytest.mark.real_data
 @pytest.mark.parametrize(
     ("name", "nodes", "pairs", "features", "first_split"),
@@ -211,6 +232,8 @@ def test_statistics_of_a_worked_example():
         ("wisconsin", 251, 450, 1703, [120, 80, 51]),
         ("actor", 7600, 26659, 932, [3648, 2432, 1520]),
         ("squirrel-filtered", 2223, 46998, 2089, [1053, 718, 452]),
+        ("amazon-ratings-partial", 24492, 91904, 300, [12246, 6123, 6123]),
+        ("ogbn-arxiv-structure", 169343, 1157799, 256, [90941, 29799, 48603]),
         ("minesweeper", 10000, 39402, 7, [5000, 2500, 2500]),
         ("tolokers", 11758, 519000, 10, [5879, 2939, 2940]),
         ("ogbg-molhiv", 1049163, 1129688, 174, [32901, 4113, 4113]),

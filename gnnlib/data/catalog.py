@@ -12,6 +12,8 @@ class Info:
     checksum: str | None  # of the loaded arrays; None where no copy has been checked
     credit: str
     metric: str = "accuracy"  # the one that is customarily reported
+    stands_in_for: str | None = None  # the name of the official dataset, of which this one is a part
+    caveat: str = ""  # what a reader of a stand-in's scores must know
 
     @property
     def fixed_splits(self) -> int:
@@ -25,6 +27,7 @@ _CITATIONS = "Sen et al. 2008; Yang et al. 2016; splits by Pei et al. 2020"
 _PUBMED = "Namata et al. 2012; Yang et al. 2016; splits by Pei et al. 2020"
 _DBLP = "Pan et al. 2016; Bojchevski and Günnemann 2018"
 _CORAFULL = "Bojchevski and Günnemann 2018"
+_ARXIV = "Wang et al. 2020; Hu et al. 2020"
 _SHCHUR = "Shchur et al. 2018"
 _WEBKB = "Craven et al. 1998; graphs and splits by Pei et al. 2020"
 _ACTOR = "Tang et al. 2009; graph and splits by Pei et al. 2020"
@@ -43,7 +46,17 @@ DATASETS: dict[str, Info] = {
     "physics": Info("Physics", "node", 5, RANDOM, "4ef66655e10e42a1", _SHCHUR),
     "photo": Info("Photo", "node", 8, RANDOM, "3372359d2c34f7bb", f"McAuley et al. 2015; {_SHCHUR}"),
     "corafull": Info("CoraFull", "node", 70, RANDOM, None, _CORAFULL),
-    "ogbn-arxiv": Info("ogbn-arxiv", "node", 40, 1, None, "Wang et al. 2020; Hu et al. 2020"),
+    "ogbn-arxiv": Info("ogbn-arxiv", "node", 40, 1, None, _ARXIV),
+    "ogbn-arxiv-structure": Info(
+        "ogbn-arxiv (stand-in without features)",
+        "node",
+        40,
+        1,
+        "f98e767b42029fcd",
+        _ARXIV,
+        stands_in_for="ogbn-arxiv",
+        caveat="It has the edges, labels and split, but no features: a model gets one-hot degrees instead.",
+    ),
     "cornell": Info("Cornell", "node", 5, 10, "57b9afa4de9c3688", _WEBKB),
     "cornell-2020": Info("Cornell (2020)", "node", 5, 10, "ec4282be8c96394c", _WEBKB),
     "texas": Info("Texas", "node", 5, 10, "097c60523de368f8", _WEBKB),
@@ -51,6 +64,16 @@ DATASETS: dict[str, Info] = {
     "actor": Info("Actor", "node", 5, 10, "674895a38ffdede0", _ACTOR),
     "squirrel-filtered": Info("Squirrel-filtered", "node", 5, 10, "74a94acb34f73d2a", _SQUIRREL),
     "amazon-ratings": Info("Amazon-ratings", "node", 5, 10, None, _PLATONOV),
+    "amazon-ratings-partial": Info(
+        "Amazon-ratings (stand-in, most edges)",
+        "node",
+        5,
+        10,
+        "f15252d132cc68fe",
+        _PLATONOV,
+        stands_in_for="amazon-ratings",
+        caveat="It lacks 1,146 of the 93,050 edges, which joined ten parts of the graph.",
+    ),
     "questions": Info("Questions", "node", 2, 10, None, _PLATONOV, "auroc"),
     "minesweeper": Info("Minesweeper", "node", 2, 10, "ea0704825d268460", _PLATONOV, "auroc"),
     "tolokers": Info("Tolokers", "node", 2, 10, "eab36a13ec6b3fe4", _PLATONOV, "auroc"),
@@ -61,3 +84,11 @@ DATASETS: dict[str, Info] = {
     "collab": Info("COLLAB", "graph", 3, STRATIFIED["graph"], "3d7188866dc805e7", _COLLAB),
     "demo": Info("Demo (constructed)", "node", 10, STRATIFIED["node"], "86a75fdbe8fdc49d", _DEMO),
 }
+
+
+def stand_in_note(name: str) -> str:
+    """The warning that goes with scores on the dataset `name`. It is empty unless that is a stand-in."""
+    info = DATASETS.get(name)
+    if info is None or info.stands_in_for is None:
+        return ""
+    return f"{name} is a stand-in, and its scores are not scores on {info.stands_in_for}. {info.caveat}"

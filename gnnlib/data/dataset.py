@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from gnnlib.data.cache import Arrays, cached
-from gnnlib.data.catalog import STRATIFIED
+from gnnlib.data.catalog import DATASETS, STRATIFIED
 from gnnlib.data.checks import check_packing, clean_features, clean_labels, plain
 from gnnlib.data.checksums import checksum, matrix_checksum
 from gnnlib.data.splits import draw_roles, mask_roles
@@ -57,8 +57,10 @@ class Dataset:
 
     def __repr__(self) -> str:
         graphs = f"{len(self.y):,} graphs, " if self.level == "graph" else ""
+        official = DATASETS[self.name].stands_in_for if self.name in DATASETS else None
+        name = f"{self.name} (a stand-in for {official})" if official else self.name
         return (
-            f"<{self.name}: {graphs}{self.num_nodes:,} nodes, {self.graph().adjacency.nnz // 2:,} edges, "
+            f"<{name}: {graphs}{self.num_nodes:,} nodes, {self.graph().adjacency.nnz // 2:,} edges, "
             f"{self.num_features:,} features, {self.num_classes} classes>"
         )
 

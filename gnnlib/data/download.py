@@ -14,6 +14,7 @@ from typing import IO
 from urllib.error import HTTPError
 
 from gnnlib.data.cache import data_root, locked, written_whole
+from gnnlib.data.catalog import DATASETS
 from gnnlib.data.sources import Source
 from gnnlib.errors import MissingDataError
 
@@ -40,6 +41,11 @@ def fetch(name: str, source: Source) -> Path:
 
     if not missing():
         return folder
+    if not all(source.files.values()):
+        raise MissingDataError(
+            f"Dataset {name!r} is not in {folder}, and it cannot be downloaded: it is an incomplete copy "
+            f"with no address. Use the official dataset, {DATASETS[name].stands_in_for!r}, which can be."
+        )
     if os.environ.get("GNNLIB_OFFLINE", "").lower() not in ("", "0", "false", "no"):
         raise refusal("GNNLIB_OFFLINE forbids downloads")
     with locked(f"download-{name}"):

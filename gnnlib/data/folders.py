@@ -87,6 +87,14 @@ def read_ogb(name: str, folder: Path) -> Dataset:
     return _by_auroc(from_arrays(name, x, edges, y, masks=masks, ptr=ptr, edge_attr=edge_attr))
 
 
+def read_ogb_structure(name: str, folder: Path) -> Dataset:
+    """The edges, labels and split of an OGB node dataset. Its features are not read, even if it has some."""
+    y = read_table(folder / "raw/node-label.csv.gz", np.float64)
+    return from_arrays(
+        name, None, read_table(folder / "raw/edge.csv.gz").T, y, masks=ogb_masks(folder, len(y))
+    )
+
+
 def ogb_masks(folder: Path, n: int) -> list[np.ndarray] | None:
     """Train, validation and test masks `[n, splits]`, with a split for each folder in split/."""
     splits = sorted(path for path in folder.glob("split/*") if path.is_dir())

@@ -78,7 +78,7 @@ def _load_path(path: Path) -> Dataset:
         dataset = _through_cache(key, fingerprint(files), lambda: _read(name, layout, folder))
     # The content decides what may bear a name from the catalog.
     if known := [name for name, info in DATASETS.items() if info.checksum == dataset.checksum]:
-        dataset.name = known[0]
+        dataset.name, dataset.metric = known[0], DATASETS[known[0]].metric
     elif _catalog_name(dataset.name):
         dataset.name += f"-{dataset.checksum[:8]}"
     return dataset
@@ -108,13 +108,14 @@ def _read(name: str, layout: str, path: Path) -> Dataset:
         from gnnlib.data.demo import make_demo
 
         return make_demo()
-    if layout in ("heterophilous", "tu", "ogb"):
+    if layout in ("heterophilous", "tu", "ogb", "ogb-structure"):
         from gnnlib.data import folders
 
         reader = {
             "heterophilous": folders.read_heterophilous,
             "tu": folders.read_tu,
             "ogb": folders.read_ogb,
+            "ogb-structure": folders.read_ogb_structure,
         }[layout]
     else:
         from gnnlib.data.pyg import read_stock as reader

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from gnnlib.data.dataset import Dataset
+from gnnlib.data.statistics import homophily
 from gnnlib.tabular import aligned, listed, printable
 
 MOST_CLASSES = 30
@@ -94,14 +95,11 @@ def _facts(dataset: Dataset) -> dict[str, str]:
         "Features": f"{dataset.num_features:,}",
     }
     if dataset.level == "node":
-        first, second = y.repeat(np.diff(adjacency.indptr)), y[adjacency.indices]
-        known = (first >= 0) & (second >= 0)
+        share, chance = homophily(dataset)
         facts["Homophily"] = "n/a: no edge joins two labelled nodes"
-        if known.any():
-            chance = np.square(np.bincount(first[known]) / known.sum()).sum()
+        if share is not None:
             facts["Homophily"] = (
-                f"{(first == second)[known].mean():.2f} of edges between labelled nodes stay in a class "
-                f"({chance:.2f} by chance)"
+                f"{share:.2f} of edges between labelled nodes stay in a class ({chance:.2f} by chance)"
             )
     if isinstance(dataset.splits, str):
         return facts | {"Splits": f"{dataset.splits}, drawn from each run's seed"}

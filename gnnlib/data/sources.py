@@ -5,6 +5,8 @@ The folders are those that PyG's and OGB's own downloads fill.
 
 from dataclasses import dataclass
 
+from gnnlib.data.cache import data_root
+
 _GEOM_GCN = "https://raw.githubusercontent.com/graphdml-uiuc-jlu/geom-gcn"
 # Until July 2022, Cornell's features and labels were a copy of Texas's. Each version is pinned.
 _BEFORE_THE_FIX = f"{_GEOM_GCN}/f1fc0d14b3b019c562737240d06ec83b07d16a8f"
@@ -23,7 +25,11 @@ _TU = "https://www.chrsmrrs.com/graphkerneldatasets"
 class Source:
     layout: str
     folder: str
-    files: dict[str, str]  # the URL of each file, or of the zip archive that holds it
+    files: dict[str, str]  # the URL of each file, or of the zip archive that holds it; empty if it has none
+
+    def missing(self) -> list[str]:
+        """The files that the data root lacks."""
+        return [file for file in self.files if not (data_root() / self.folder / file).is_file()]
 
 
 def _splits(name: str, base: str = f"{_GEOM_GCN}/master") -> dict[str, str]:
@@ -50,12 +56,10 @@ def _heterophilous(name: str) -> Source:
     return _npz(f"heterophilous/{name}", _PLATONOV, name, "heterophilous")
 
 
-def _ogb(name: str, archive: str, split: str, *tables: str) -> Source:
-    files = [
-        f"raw/{table}.csv.gz" for table in ("edge", "node-feat", "num-node-list", "num-edge-list", *tables)
-    ]
+def _ogb(name: str, archive: str, split: str, *tables: str, layout: str = "ogb") -> Source:
+    files = [f"raw/{table}.csv.gz" for table in ("edge", "num-node-list", "num-edge-list", *tables)]
     files += [f"split/{split}/{part}.csv.gz" for part in ("train", "valid", "test")]
-    return Source("ogb", f"ogb/{name}", dict.fromkeys(files, f"{_OGB}/{archive}.zip"))
+    return Source(layout, f"ogb/{name}", dict.fromkeys(files, f"{_OGB}/{archive}.zip"))
 
 
 def _tu(name: str, *tables: str) -> Source:
@@ -72,7 +76,10 @@ SOURCES: dict[str, Source] = {
     "physics": _npz("coauthor/Physics", _SHCHUR, "ms_academic_phy"),
     "photo": _npz("amazon/Photo", _SHCHUR, "amazon_electronics_photo"),
     "corafull": _npz("citation_full/cora", _GRAPH2GAUSS, "cora"),
-    "ogbn-arxiv": _ogb("ogbn_arxiv", "nodeproppred/arxiv", "time", "node-label"),
+    "ogbn-arxiv": _ogb("ogbn_arxiv", "nodeproppred/arxiv", "time", "node-label", "node-feat"),
+    "ogbn-arxiv-structure": _ogb(
+        "ogbn_arxiv", "nodeproppred/arxiv", "time", "node-label", layout="ogb-structure"
+    ),
     "cornell": _geom_gcn("webkb", "webkb/cornell", "cornell", _AFTER_THE_FIX),
     "cornell-2020": _geom_gcn("webkb", "webkb_2020/cornell", "cornell", _BEFORE_THE_FIX),
     "texas": _geom_gcn("webkb", "webkb/texas", "texas"),
@@ -80,11 +87,19 @@ SOURCES: dict[str, Source] = {
     "actor": _geom_gcn("actor", "actor", "film"),
     "squirrel-filtered": _heterophilous("squirrel_filtered"),
     "amazon-ratings": _heterophilous("amazon_ratings"),
+    "amazon-ratings-partial": Source(
+        "heterophilous", "partial/amazon_ratings", {"amazon_ratings_incomplete_edges.npz": ""}
+    ),
     "questions": _heterophilous("questions"),
     "minesweeper": _heterophilous("minesweeper"),
     "tolokers": _heterophilous("tolokers"),
     "ogbg-molhiv": _ogb(
-        "ogbg_molhiv", "graphproppred/csv_mol_download/hiv", "scaffold", "graph-label", "edge-feat"
+        "ogbg_molhiv",
+        "graphproppred/csv_mol_download/hiv",
+        "scaffold",
+        "graph-label",
+        "node-feat",
+        "edge-feat",
     ),
     "cox2": _tu("COX2", "node_labels"),
     "collab": _tu("COLLAB"),

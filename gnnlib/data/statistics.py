@@ -6,27 +6,32 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from gnnlib.data.cache import data_root
-from gnnlib.data.catalog import DATASETS
+from gnnlib.data.catalog import DATASETS, RANDOM
 from gnnlib.data.checksums import checksum, matrix_checksum
-from gnnlib.data.dataset import Dataset
+from gnnlib.data.dataset import Dataset, from_arrays
 from gnnlib.data.load import load_dataset
 from gnnlib.data.sources import SOURCES
 from gnnlib.errors import MissingDataError, match_name
 from gnnlib.sparse import Sparse
 
+_CORAFULL_STRUCTURE = "partial/corafull/corafull_no_features.npz"  # edge_index and y, under the data root
+
+_CLASS_COUNTS = ("class_counts", "train_class_counts", "val_class_counts", "test_class_counts")
+_OF_LABELS = ("level", "graphs", "nodes", "fixed_splits", "classes", *_CLASS_COUNTS)
+_OF_EDGES = ("edges", "pairs", "self_loops", "directed", "homophily", "components", "isolated_nodes")
+
 
 def statistics(source: Any) -> dict[str, Any]:
     """Plain numbers about anything that `load_dataset` takes. Counts are totals over a dataset's graphs.
 
-    `edges` counts directed edges as loaded, self-loops included, and `homophily` is the share of those
-    whose ends have one label. `pairs` counts undirected edges between different nodes. Counts by split are
-    those of split 0. Where an OGB dataset's labels and split are on disk without its graph, the result has
-    what they tell, and `partial` is true.
+    `edges` counts directed edges as loaded, self-loops included. `pairs` counts undirected edges between
+    different nodes. Counts by split are those of split 0. Where only a part of a catalog dataset is on disk,
+    the result has only what that part tells: `partial` is then true, and `lacks` says what is missing.
     """
     try:
         dataset = load_dataset(source)
     except MissingDataError:
-        if partial := _without_graph(match_name(source, DATASETS, "dataset")):
+        if partial := _from_a_part(match_name(source, DATASETS, "dataset")):
             return partial
         raise
     graph, split, y = dataset.graph(), dataset.split(0), dataset.y.numpy()
@@ -43,7 +48,7 @@ def statistics(source: Any) -> dict[str, Any]:
         "self_loops": len(dataset.self_loops),
         "directed": not dataset.loaded.symmetric,
         "features": dataset.num_features,
-        "homophily": _homophily(dataset) if dataset.level == "node" else None,
+        "homophily": homophily(dataset)[0] if dataset.level == "node" else None,
         "components": int(connected_components(graph.adjacency, connection="strong")[0]),
         "isolated_nodes": int((np.diff(graph.adjacency.indptr) == 0).sum()),
         "fixed_splits": dataset.fixed_splits,
@@ -55,37 +60,37 @@ def statistics(source: Any) -> dict[str, Any]:
     }
 
 
-def _homophily(dataset: Dataset) -> float | None:
+def homophily(dataset: Dataset) -> tuple[float, float] | tuple[None, None]:
+    """The share of edges whose two ends have one label, and that share if the ends were paired at random.
+
+    Edges count as loaded: each given direction once, and self-loops too. An edge with an unlabelled end is
+    left out, and both shares are None if no edge remains.
+    """
     edges, y = dataset.loaded.adjacency.tocoo(), dataset.y.numpy()
-    first, second = (y[np.r_[end, dataset.self_loops]] for end in (edges.row, edges.col))
-    known = (first >= 0) & (second >= 0)
-    return float((first == second)[known].mean()) if known.any() else None
+    ends = np.stack([y[np.r_[end, dataset.self_loops]] for end in (edges.row, edges.col)])
+    first, second = ends[:, (ends >= 0).all(axis=0)]
+    if len(first) == 0:
+        return None, None
+    shares = [np.bincount(end, minlength=dataset.num_classes) / len(end) for end in (first, second)]
+    return float((first == second).mean()), float(shares[0] @ shares[1])
 
 
 def _class_counts(y: np.ndarray, n_classes: int, parts: list[np.ndarray]) -> dict[str, Any]:
-    keys = ("class_counts", "train_class_counts", "val_class_counts", "test_class_counts")
     counts = [np.bincount(y[items], minlength=n_classes).tolist() for items in (y >= 0, *parts)]
-    return {"classes": n_classes, **dict(zip(keys, counts, strict=True))}
+    return {"classes": n_classes, **dict(zip(_CLASS_COUNTS, counts, strict=True))}
 
 
-def _without_graph(name: str) -> dict[str, Any] | None:
-    from gnnlib.data.folders import ogb_masks, read_table
-
-    source = SOURCES[name]
-    folder = data_root() / source.folder
-    missing = {file for file in source.files if not (folder / file).is_file()}
-    if DATASETS[name].level != "node" or not missing <= {"raw/edge.csv.gz", "raw/node-feat.csv.gz"}:
+def _from_a_part(name: str) -> dict[str, Any] | None:
+    """What an incomplete copy on disk tells of the official dataset `name`. Nothing is downloaded."""
+    if name == "ogbn-arxiv" and not SOURCES["ogbn-arxiv-structure"].missing():
+        part, lacks, known = load_dataset("ogbn-arxiv-structure"), "features", _OF_LABELS + _OF_EDGES
+    elif name == "amazon-ratings" and not SOURCES["amazon-ratings-partial"].missing():
+        part, lacks, known = load_dataset("amazon-ratings-partial"), "some edges", (*_OF_LABELS, "features")
+    elif name == "corafull" and (path := data_root() / _CORAFULL_STRUCTURE).is_file():
+        with np.load(path) as file:
+            part = from_arrays(name, None, file["edge_index"], file["y"], rule=RANDOM)
+        lacks, known = "features", _OF_LABELS + _OF_EDGES
+    else:
         return None
-    y = read_table(folder / "raw/node-label.csv.gz")[:, 0]
-    parts = [mask[:, 0] for mask in ogb_masks(folder, len(y)) or []]
-    return {
-        "name": name,
-        "level": "node",
-        "partial": True,
-        "graphs": 1,
-        "nodes": len(y),
-        "edges": int(read_table(folder / "raw/num-edge-list.csv.gz").sum()),  # as OGB's own count has it
-        "fixed_splits": DATASETS[name].fixed_splits,
-        **_class_counts(y, DATASETS[name].n_classes, parts),
-        "checksum": None,
-    }
+    values = {key: value for key, value in statistics(part).items() if key in known}
+    return {"name": name, "partial": True, "lacks": lacks, **values, "checksum": None}

@@ -5,6 +5,7 @@ from statistics import fmean, stdev
 from typing import TYPE_CHECKING, Any
 
 from gnnlib import metrics
+from gnnlib.data.catalog import stand_in_note
 from gnnlib.runs.records import selection
 from gnnlib.runs.survey import Survey
 from gnnlib.runs.text import aligned
@@ -36,6 +37,8 @@ class Fit:
             if result := record and selection(record, cell.metric):
                 self._tallies.append(result["test"])
                 row |= {"cached": run.key not in trained, "state": "done", "epoch": result["epoch"]}
+                if not survey.model.entry.has_weights:  # its epoch is a candidate, which the notes name
+                    row["chosen"] = result["notes"]
                 row |= {part: metrics.scores(result[part]) for part in ("val", "test")}
             else:
                 reason = (survey.record(run) or {}).get("reason", "")
@@ -77,6 +80,7 @@ class Fit:
     def to_json(self) -> dict[str, Any]:
         names = ("model", "dataset", "selected_by", "settings", "mean", "sd")
         return {name: getattr(self, name) for name in names} | {
+            "stand_in": stand_in_note(self.dataset) or None,
             "runs": self._rows,
             "per_class": self._per_class(),
         }
@@ -106,6 +110,12 @@ class Fit:
             lines.append(
                 f"Best of {len(self._cell.configs)} candidates: {' '.join(changed) or 'the defaults'}."
             )
+        for row in self._rows:
+            if "chosen" in row:
+                chosen = " ".join(f"{name}={value}" for name, value in row["chosen"].items())
+                lines.append(f"Seed {row['seed']} chose {chosen}.")
+        if note := stand_in_note(self.dataset):
+            lines.append(note)
         return lines + self.failures
 
     def _tables(self) -> list[list[list[str]]]:

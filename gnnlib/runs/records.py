@@ -46,7 +46,7 @@ def statistics_key(name: str) -> str:
 
 
 def statistics_record(name: str, values: dict) -> Record:
-    """`values` is empty where the data is absent, and marked partial where only the labels are at hand."""
+    """`values` is empty where the data is absent, and marked partial where only a part is at hand."""
     state = "done" if values and not values.get("partial") else "no-data"
     head = _head(statistics_key(name), "statistics", state, [STATISTICS_REVISION])
     return head | {"dataset": name, "values": values}
@@ -110,8 +110,10 @@ def current(records: Iterable[Record], revision: list) -> Record | None:
     return min(matching, key=precedence, default=None)
 
 
-def precedence(record: Record) -> tuple[int, bool]:
-    return STATES.index(record["state"]), not record.get("values")
+def precedence(record: Record) -> tuple[int, int]:
+    """Records sort by state. Of the statistics of two incomplete copies, the fuller come first."""
+    known = len(record["values"]) if record["kind"] == "statistics" else bool(record.get("values"))
+    return STATES.index(record["state"]), -known
 
 
 def command(record: Record, select: str | None = None) -> str:
