@@ -60,7 +60,7 @@ def test_the_docstring_example_runs():
 
 
 def test_the_manuals_example_runs():
-    manual, names = (EXAMPLE.parents[1] / "docs/your-data.md").read_text(encoding="utf-8"), {}
+    manual, names = (EXAMPLE.parents[1] / "docs/audit.md").read_text(encoding="utf-8"), {}
     exec(manual.split("```python\n")[1].split("```")[0], names)
     assert names["report"].to_json()["balanced_accuracy"] == 0.5
 
