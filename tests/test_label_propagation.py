@@ -8,6 +8,7 @@ import torch
 from graphs import node_task, run
 from numpy.testing import assert_allclose
 from scipy.special import softmax
+from torch_geometric.nn import LabelPropagation
 
 import gnnlib
 from gnnlib import metrics
@@ -29,7 +30,7 @@ def dense_probabilities(task, steps, alpha):
     known[task.train, task.y[task.train]] = 1
     z = known
     for _ in range(steps):
-        z = alpha * scale @ adjacency @ scale @ z + (1 - alpha) * known
+        z = np.minimum(1, alpha * scale @ adjacency @ scale @ z + (1 - alpha) * known)
     z = np.where(z.any(axis=1, keepdims=True), z, known.sum(axis=0))
     return z / z.sum(axis=1, keepdims=True)
 
@@ -49,6 +50,17 @@ def test_it_is_its_equation(steps, alpha, directed):
         task = replace(task, graph=Graph.from_edges(task.graph.edge_index[:, ::2], 60, symmetrise=False))
     logits = run(NAME, task, steps=steps, alpha=alpha, epochs=1).logits["accuracy"]
     assert_allclose(softmax(logits, axis=1), dense_probabilities(task, steps, alpha), atol=1e-5)
+
+
+def test_it_equals_pygs_where_a_hub_reaches_the_cap():
+    task = node_task()
+    spokes = torch.stack([torch.full((20,), 59), torch.arange(0, 60, 3)])
+    task = replace(task, graph=Graph.from_edges(spokes, 60))
+    mask = torch.arange(60) < len(task.train)
+    expected = LabelPropagation(num_layers=3, alpha=0.9)(task.y, task.graph.edge_index, mask)
+    logits = run(NAME, task, steps=3, alpha=0.9, epochs=1).logits["accuracy"]
+    assert expected[59, 0] == 1
+    assert_allclose(np.exp(logits), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("binary", [False, True])
@@ -86,7 +98,7 @@ def test_a_class_without_a_training_node_is_not_predicted():
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_no_recipe_changes_its_search(recipe):
-    assert recipe_settings(NAME, "cora", "node", recipe)["epochs"] == 20 * len(ALPHAS)
+    assert recipe_settings(NAME, "cora", "node", recipe)["epochs"] == 10 * len(ALPHAS)
     assert search_space(NAME, "cora", "node", 5, recipe) == (recipe_settings(NAME, "cora", "node"),)
 
 

@@ -18,7 +18,7 @@ PRIOR_WEIGHT = 1e-30  # so small that it decides only for a node that no label h
 class LabelPropagation(Model):
     """Label spreading (Zhou et al., 2004, "Learning with Local and Global Consistency").
 
-        Z_0 = Y,    Z_k+1 = α D^-1/2 A D^-1/2 Z_k + (1 - α) Y
+        Z_0 = Y,    Z_k+1 = min(1, α D^-1/2 A D^-1/2 Z_k + (1 - α) Y)
 
     Y holds the one-hot labels of the training nodes, and zeros elsewhere. The logits are log Z. A node that
     no label has reached gets the class shares of the training set.
@@ -27,6 +27,7 @@ class LabelPropagation(Model):
     and so on. Choosing the epoch on validation data thus chooses both. A `steps` or `alpha` above 0 is fixed.
 
     Differs from the paper: the number of steps is chosen, where the paper iterates until Z converges.
+    The cap at 1, as in PyG's `LabelPropagation`, keeps a hub from drowning out other neighbours.
     """
 
     by_rows = True
@@ -78,7 +79,7 @@ class LabelPropagation(Model):
         if taken > steps:
             taken, z = 0, self._known
         for _ in range(taken, steps):
-            z = ops.propagate(matrix, z).mul_(alpha).add_(self._known, alpha=1 - alpha)
+            z = ops.propagate(matrix, z).mul_(alpha).add_(self._known, alpha=1 - alpha).clamp_(max=1)
         self._latest[alpha] = steps, z
         return z
 

@@ -117,8 +117,9 @@ MODELS: dict[str, Entry] = {
         "Label propagation",
         "label_propagation:LabelPropagation",
         {"steps": 0, "alpha": 0.0},
-        {"epochs": 100},  # five values of alpha, with 1 to 20 steps each
+        {"epochs": 50},  # five values of alpha, with 1 to 10 steps each
         footprint=Footprint(3),
+        revision=2,
         has_weights=False,
     ),
     "gt-full": Entry(
