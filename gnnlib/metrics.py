@@ -9,18 +9,20 @@ cheap enough to take at every epoch and small enough to keep in a record. An und
 (0.75, 0.5, 1.0)
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 METRICS = ("accuracy", "balanced_accuracy", "macro_f1", "auroc", "auprc")
+CALIBRATION_BINS = 10
 
 Tally = dict[str, Any]
 
 
 def tally(y: np.ndarray, predicted: np.ndarray, n_classes: int, margin: np.ndarray | None = None) -> Tally:
-    """Per class, the rows that are in it, that were predicted as it, and both.
+    """Count, for each class, the rows that are in it, that were predicted as it, and both.
 
     `y` and `predicted` hold classes 0 to `n_classes` - 1. In a binary task `margin` ranks class 1. Give the
     difference of the logits, not a probability: a float32 sigmoid ties every logit above 17.
@@ -38,7 +40,7 @@ def tally(y: np.ndarray, predicted: np.ndarray, n_classes: int, margin: np.ndarr
 
 
 def ranking_counts(y: np.ndarray, margin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The positives and the negatives at or above each distinct margin, from the highest down."""
+    """Count the positives and the negatives at or above each distinct margin, from the highest down."""
     order = np.argsort(margin)[::-1]
     ranked = margin[order]
     ends = np.append(np.flatnonzero(ranked[1:] != ranked[:-1]), len(ranked) - 1)
@@ -47,7 +49,7 @@ def ranking_counts(y: np.ndarray, margin: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 def ranking_scores(positives: np.ndarray, negatives: np.ndarray) -> tuple[float, float]:
-    """AUROC and AUPRC from `ranking_counts`; both classes must occur.
+    """Return AUROC and AUPRC from the result of `ranking_counts`. Both classes must occur.
 
     AUPRC is average precision. The trapezoid rule would give a constant score .515 at 3% positives, not .03.
     """
@@ -58,7 +60,7 @@ def ranking_scores(positives: np.ndarray, negatives: np.ndarray) -> tuple[float,
 
 
 def scores(tally: Tally) -> dict[str, float | None]:
-    """The five METRICS.
+    """Return the five METRICS of a tally, by name.
 
     Means over classes take those that occur in the truth. scikit-learn's macro F1 adds any that was only
     predicted, which makes its denominator depend on the model.
@@ -77,8 +79,62 @@ def scores(tally: Tally) -> dict[str, float | None]:
     }
 
 
+def mcc(tally: Tally) -> float | None:
+    """Return the Matthews correlation coefficient of a tally, from -1 to 1.
+
+    It is None if the truth has only one class. A constant prediction gets 0, as in scikit-learn.
+    """
+    support, said = np.array([tally["support"], tally["predicted"]], dtype=float)
+    rows = support.sum()
+    true_spread, said_spread = rows**2 - support @ support, rows**2 - said @ said
+    if not true_spread:
+        return None
+    if not said_spread:
+        return 0.0
+    return float(sum(tally["correct"]) * rows - support @ said) / math.sqrt(true_spread * said_spread)
+
+
+def macro_auroc(y: np.ndarray, class_scores: np.ndarray) -> float | None:
+    """Return the mean AUROC of each class against the rest, over the classes that occur in `y`.
+
+    Column k of `class_scores` ranks class k. The result is None if `y` has only one class.
+    """
+    present = np.unique(y)
+    if len(present) < 2:
+        return None
+    areas = []
+    for index in present:
+        column = class_scores[:, index]
+        own, others = np.sort(column[y == index]), np.sort(column[y != index])
+        # A tie counts half.
+        beaten = (np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")) / 2
+        areas.append(beaten.mean() / len(others))
+    return float(np.mean(areas))
+
+
+def calibration_bins(probability: np.ndarray, happened: np.ndarray) -> np.ndarray:
+    """Group rows into equal bins of `probability`, which is the chance that each was given of `happened`.
+
+    The result is `[3, CALIBRATION_BINS]`: each bin's rows, their summed probability, and how many happened.
+    """
+    bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], probability)
+    return np.array([np.bincount(bins, each, CALIBRATION_BINS) for each in (None, probability, happened)])
+
+
+def calibration_error(bins: np.ndarray) -> float:
+    """Return the expected calibration error from the result of `calibration_bins`.
+
+    It is the gap between a bin's mean probability and the share that happened, weighted by the bin's rows.
+    """
+    rows, expected, happened = bins
+    return float(np.abs(expected - happened).sum() / rows.sum())
+
+
 def per_class(tally: Tally) -> list[dict[str, Any]]:
-    """Support, precision, recall and F1. An absent class has no scores; one never predicted, no precision."""
+    """Return each class's support, precision, recall and F1 from a tally.
+
+    A class that is absent has no scores, and one that is never predicted has no precision.
+    """
     rows = zip(tally["support"], tally["predicted"], tally["correct"], strict=True)
     return [
         {
@@ -93,9 +149,10 @@ def per_class(tally: Tally) -> list[dict[str, Any]]:
 
 
 def baselines(support: Sequence[float]) -> dict[str, dict[str, float | None]]:
-    """What needs no model: always naming the largest class, and guessing evenly among those that occur.
+    """Return the five METRICS of two ways of guessing, from the size of each class.
 
-    These are the scores of the expected counts. Neither ranks anything, so AUPRC is the share of class 1.
+    "majority" always names the largest class, and "chance" guesses evenly among the classes that occur. Both
+    are scored on their expected counts. Neither ranks anything, so AUPRC is the share of class 1.
     """
     sizes = [float(size) for size in support]
     total, present = sum(sizes), sum(size > 0 for size in sizes)

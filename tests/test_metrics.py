@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from sklearn import metrics as sk
+from sklearn.calibration import calibration_curve
 
 from gnnlib import metrics
 from gnnlib.metrics import METRICS, baselines, per_class, scores, tally
@@ -28,6 +29,8 @@ def test_counting_scores_agree_with_scikit_learn(pairs):
     assert result["accuracy"] == pytest.approx(sk.accuracy_score(y, predicted))
     assert result["balanced_accuracy"] == pytest.approx(sk.balanced_accuracy_score(y, predicted))
     assert result["macro_f1"] == pytest.approx(sk.f1_score(y, predicted, labels=present, average="macro"))
+    correlation = pytest.approx(sk.matthews_corrcoef(y, predicted)) if len(present) > 1 else None
+    assert metrics.mcc(counts) == correlation
     expected = sk.precision_recall_fscore_support(y, predicted, labels=present, zero_division=np.nan)
     rows = [row for row in per_class(counts) if row["support"]]
     for name, values in zip(["precision", "recall", "f1", "support"], expected, strict=True):
@@ -41,6 +44,29 @@ def test_ranking_scores_agree_with_scikit_learn_with_ties(rows):
     result = scored(y, (margin > 0).astype(int), 2, margin)
     assert result["auroc"] == pytest.approx(sk.roc_auc_score(y, margin))
     assert result["auprc"] == pytest.approx(sk.average_precision_score(y, margin))
+
+
+@pytest.mark.parametrize("absent", [False, True])
+def test_macro_auroc_agrees_with_scikit_learn_with_ties(absent):
+    rng = np.random.default_rng(0)
+    y = rng.choice([0, 1, 3] if absent else 4, 200)
+    votes = np.array([rng.multinomial(5, 0.15 + 0.4 * np.eye(4)[label]) for label in y]) / 5
+    expected = np.mean([sk.roc_auc_score(y == index, votes[:, index]) for index in np.unique(y)])
+    assert metrics.macro_auroc(y, votes) == pytest.approx(expected)
+    if not absent:
+        assert expected == pytest.approx(sk.roc_auc_score(y, votes, multi_class="ovr"))
+    assert metrics.macro_auroc(np.zeros(200, int), votes) is None
+
+
+@hypothesis_settings(max_examples=60)
+@given(st.lists(st.tuples(st.booleans(), st.sampled_from([0, 0.1, 0.3, 1]) | st.floats(0, 1)), min_size=1))
+def test_calibration_agrees_with_scikit_learn_at_the_edges_of_bins(rows):
+    happened, probability = map(np.array, zip(*rows, strict=True))
+    bins = metrics.calibration_bins(probability, happened)
+    sizes, expected, observed = bins[:, bins[0] > 0]
+    share, mean = calibration_curve(happened, probability, pos_label=True, n_bins=10)
+    np.testing.assert_allclose([observed / sizes, expected / sizes], [share, mean])
+    assert metrics.calibration_error(bins) == pytest.approx(np.average(abs(share - mean), weights=sizes))
 
 
 def test_each_metric_has_its_own_name():
