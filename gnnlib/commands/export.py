@@ -25,11 +25,15 @@ from gnnlib.commands import store_option
 @store_option
 def export(file: Path, select: str | None, kind: str, store: Path | None) -> None:
     """Write the records to FILE as one CSV table, each run with the command that repeats it."""
+    from gnnlib.papers import beyond, gapformer, pitfalls
     from gnnlib.runs.export import other_table, run_table
     from gnnlib.runs.store import Store
 
-    records = [record for record in Store(store).require() if record["kind"] == kind]
-    table = run_table(records, select) if kind == "run" else other_table(records)
+    if kind == "run":
+        grids = gapformer.NOTEBOOKS | pitfalls.NOTEBOOKS | beyond.NOTEBOOKS
+        table = run_table(Store(store), {name: grid("laptop") for name, grid in grids.items()}, select)
+    else:
+        table = other_table([record for record in Store(store).require() if record["kind"] == kind])
     with file.open("w", encoding="utf-8", newline="") as out:
         table.to_csv(out, index=False, lineterminator="\n")
     click.echo(f"Wrote {len(table):,} rows to {file}.")

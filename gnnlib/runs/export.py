@@ -1,31 +1,60 @@
 """Records as flat tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
 from gnnlib.errors import match_name
 from gnnlib.files.tabular import as_cell
-from gnnlib.metrics import METRICS
+from gnnlib.metrics import METRICS, mcc
 from gnnlib.models.registry import MODELS
 from gnnlib.runs.collect import SCORES, result_scores
 from gnnlib.runs.identity import identify
 from gnnlib.runs.records import Record, command, selection
+from gnnlib.runs.spec import Cell
+from gnnlib.runs.store import Store
+from gnnlib.runs.survey import Survey, identified
 
 FIRST = ["dataset", "model", "seed", "split", "state", "stale", "selected_by", "epoch", *SCORES]
+FIRST += ["val_mcc", "test_mcc", "in_tables", "notebooks"]
 LAST = ["seconds", "reason", "key", "revision", "data", "split_checksum"]
 MADE = ["commit", "hardware", "device", "threads", "versions"]
 
 
-def run_table(records: list[Record], select: str | None = None) -> pd.DataFrame:
-    """A row for each run, at the epoch that `select` picks. With "all", a row for each metric."""
+def run_table(store: Store, grids: Mapping[str, list[Cell]], select: str | None = None) -> pd.DataFrame:
+    """Return a row for each run, at the epoch that `select` picks, or with "all" a row for each metric.
+
+    `grids` has each notebook's cells. The runs of their winning candidates are marked as `in_tables`.
+    """
+    records = [record for record in store.require() if record["kind"] == "run"]
+    shown_in = _notebooks_by_run(store, grids)
     select = select and match_name(select, (*METRICS, "all"), "metric")
-    rows = [row for record in records for row in _rows(record, select)]
+    rows = []
+    for record in records:
+        notebooks = sorted(shown_in.get(_identity(record), ()))
+        marks = {"in_tables": bool(notebooks), "notebooks": " ".join(notebooks)}
+        rows += [row | marks for row in _rows(record, select)]
     settings = sorted({name for record in records for name in record["settings"]} - {*FIRST, *LAST, *MADE})
     # As objects, whole numbers stay whole in a column with gaps.
     table = pd.DataFrame(rows, columns=[*FIRST, *settings, *LAST, *MADE, "command"], dtype=object)
     return table.sort_values(["dataset", "model", "seed", "key"], kind="stable")
+
+
+def _notebooks_by_run(store: Store, grids: Mapping[str, list[Cell]]) -> dict[tuple, set[str]]:
+    found: dict[tuple, set[str]] = {}
+    for notebook, cells in grids.items():
+        for cell in identified(cells):
+            survey = Survey(cell, store)
+            for seed in cell.seeds:
+                if record := survey.finished(survey.run(survey.chosen, seed)):
+                    found.setdefault(_identity(record), set()).add(notebook)
+    return found
+
+
+def _identity(record: Record) -> tuple:
+    """A stale or failed record may share its key with a current one."""
+    return record["key"], record["dataset"], record["state"], *record["revision"]
 
 
 def _rows(record: Record, select: str | None) -> Iterator[dict[str, Any]]:
@@ -44,7 +73,8 @@ def _rows(record: Record, select: str | None) -> Iterator[dict[str, Any]]:
     for metric in METRICS if select == "all" else [select or record["metric"]]:
         if result := selection(record, metric):
             picked = {"selected_by": metric, "epoch": result["epoch"], "command": command(record, metric)}
-            yield row | picked | result_scores(result)
+            correlations = {f"{part}_mcc": mcc(result[part]) for part in ("val", "test")}
+            yield row | picked | result_scores(result) | correlations
 
 
 def other_table(records: list[Record]) -> pd.DataFrame:

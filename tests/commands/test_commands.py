@@ -14,9 +14,10 @@ from runs_support import contents, gnnlib, results_of, stored_runs, tamper, trai
 import gnnlib as library
 from gnnlib.api import TrainingError
 from gnnlib.errors import InputError
-from gnnlib.metrics import METRICS
+from gnnlib.metrics import METRICS, mcc
 from gnnlib.papers import gapformer
 from gnnlib.runs import verify
+from gnnlib.runs.collect import choose, collect
 from gnnlib.runs.store import Store
 from gnnlib.runs.survey import Survey, identified
 
@@ -141,6 +142,20 @@ def test_fit_takes_a_pyg_graph_and_never_mixes_it_with_an_altered_one(tmp_path, 
     assert not library.fit("mlp", data, runs=2, epochs=6, store=tmp_path).runs["cached"].any()
     with pytest.raises(InputError, match="'epoch'"):
         library.fit("mlp", "demo", epoch=5, store=tmp_path)
+
+
+def test_export_marks_the_runs_behind_a_table_and_gives_their_mcc(tmp_path):
+    (tmp_path / "store/texas").mkdir(parents=True)
+    for name in ("gapformer.jsonl", "_statistics.jsonl"):
+        shutil.copy(EXAMPLES.parent / "results/texas" / name, tmp_path / "store/texas")
+    gnnlib("export", tmp_path / "runs.csv", "--store", tmp_path / "store")
+    table = pd.read_csv(tmp_path / "runs.csv").set_index("key")
+    results = collect(gapformer.table3(), store=tmp_path / "store")
+    shown = choose(results.runs, "accuracy").set_index("key")
+    marked = table[table["notebooks"].str.contains("table3_heterophilic", na=False)]
+    assert len(shown) and sorted(marked.index) == sorted(shown.index)
+    assert marked["in_tables"].all() and not table["in_tables"].all()
+    assert marked["test_mcc"].to_dict() == pytest.approx(shown["test_tally"].map(mcc).to_dict())
 
 
 def test_an_exported_command_repeats_its_run(tmp_path):
