@@ -15,7 +15,15 @@ from typing import Any
 
 import numpy as np
 
-METRICS = ("accuracy", "balanced_accuracy", "macro_f1", "auroc", "auprc")
+# Each metric's name as a heading.
+LABELS = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "macro_f1": "Macro F1",
+    "auroc": "AUROC",
+    "auprc": "AUPRC",
+}
+METRICS = tuple(LABELS)
 CALIBRATION_BINS = 10
 
 Tally = dict[str, Any]

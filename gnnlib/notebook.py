@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from gnnlib.atomic import write
 from gnnlib.errors import InputError
-from gnnlib.parameters import EXECUTION, OVERRIDES, STANDARD, assigned_names, checkout, parse
+from gnnlib.parameters import EXECUTION, OVERRIDES, STANDARD, assigned_names, parse
+from gnnlib.paths import checkout
 from gnnlib.report import style
-from gnnlib.report.export import save_figure, write
+from gnnlib.report.export import save_figure
 from gnnlib.report.tables import Table
 
 if TYPE_CHECKING:

@@ -18,12 +18,13 @@ SOURCES = {
     for path in sorted((ROOT / "gnnlib").rglob("*.py"))
 }
 
-# What each layer may import, besides itself and `errors`. An entry is a package or one module of it.
+# What each layer may import, besides itself and BASE. An entry is a package or one module of it.
+BASE = {"errors", "atomic", "display", "parsing", "paths"}
 GRAPHS = {"sparse", "graph", "encodings"}
 REGISTRY = {"models.registry", "models.settings", "models.memory"}
 LAYERS = {
     **dict.fromkeys(GRAPHS, GRAPHS),
-    "errors": set(),
+    **dict.fromkeys(BASE, frozenset()),
     "metrics": set(),
     "files": set(),
     "audit": {"files", "metrics"},
@@ -56,7 +57,7 @@ def imports(source):
 
 def upward(module, source):
     layer = module.partition(".")[0]
-    allowed = {layer, "errors", *LAYERS[layer]}
+    allowed = {layer, *BASE, *LAYERS[layer]}
     inner = [name.partition(".")[2] for name in imports(source) if name.partition(".")[0] == "gnnlib"]
     inner = [name.removesuffix("__version__") for name in inner]
     return [name for name in inner if not any(f"{name}.".startswith(f"{each}.") for each in allowed)]

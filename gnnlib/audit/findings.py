@@ -3,13 +3,11 @@
 from typing import Any
 
 from gnnlib.files.tabular import listed
+from gnnlib.metrics import LABELS
 
+# Each metric's name within a sentence.
 NAMES = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "macro_f1": "macro F1",
-    "auroc": "AUROC",
-    "auprc": "AUPRC",
+    metric: label if label.isupper() else label[0].lower() + label[1:] for metric, label in LABELS.items()
 }
 LOST_RECALL = 0.1
 FEW_ROWS = 10

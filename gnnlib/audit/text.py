@@ -4,8 +4,9 @@ import textwrap
 from typing import Any
 
 from gnnlib.audit.bootstrap import RESAMPLES
-from gnnlib.audit.findings import NAMES
-from gnnlib.files.tabular import aligned, printable
+from gnnlib.display import counted, text_table
+from gnnlib.files.tabular import printable
+from gnnlib.metrics import LABELS
 
 Rows = list[list[str]]  # the first is the header
 MOST_FLIPS = 10
@@ -16,13 +17,13 @@ def percent(value: float | None) -> str:
     return "n/a" if value is None else f"{100 * value:.1f}"
 
 
-def title(metric: str) -> str:
-    return NAMES[metric][0].upper() + NAMES[metric][1:]
+def aligned(rows: Rows) -> str:
+    return text_table(rows, indent="  ")
 
 
 def size(model: dict[str, Any]) -> str:
     if model["runs"] == 1:
-        return f"{model['rows']:,} row{'s' * (model['rows'] > 1)}"
+        return counted(model["rows"], "row")
     return f"mean of {model['runs']:,} runs, {model['rows']:,} rows in all"
 
 
@@ -44,10 +45,10 @@ def flip_findings(flips: list[dict[str, Any]]) -> list[str]:
 
 def comparison_rows(models: dict[str, dict[str, Any]]) -> Rows:
     """Each score with its rank among the models."""
-    rows = [["Model", *map(title, NAMES)]]
+    rows = [["Model", *LABELS.values()]]
     for name, model in models.items():
         rows.append([printable(name)])
-        for metric in NAMES:
+        for metric in LABELS:
             cell = percent(model[metric])
             if model[metric] is not None:
                 cell += f" ({1 + sum((m[metric] or 0) > model[metric] + 1e-9 for m in models.values())})"
@@ -57,10 +58,10 @@ def comparison_rows(models: dict[str, dict[str, Any]]) -> Rows:
 
 def score_rows(model: dict[str, Any]) -> Rows:
     rows = [["Metric", "Score", "95% interval", "Majority", "Chance"]]
-    for metric in NAMES:
+    for metric in LABELS:
         bounds = " to ".join(map(percent, model["intervals"][metric] or [None]))
         guesses = [percent(model["baselines"][kind][metric]) for kind in ("majority", "chance")]
-        rows.append([title(metric), percent(model[metric]), bounds, *guesses])
+        rows.append([LABELS[metric], percent(model[metric]), bounds, *guesses])
     return rows
 
 

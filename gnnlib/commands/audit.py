@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from gnnlib.atomic import write
 from gnnlib.errors import InputError
 
 
@@ -41,8 +42,7 @@ def audit(
     result = audit_file(predictions, label=label, positive=positive, threshold=threshold)
     if report:
         try:
-            report.parent.mkdir(parents=True, exist_ok=True)
-            report.write_text(result.to_html(), encoding="utf-8")
+            write(report, result.to_html().encode())
         except OSError as error:
             raise InputError(f"Cannot write the report to {report}: {error.strerror}.") from error
         click.echo(f"Wrote {report}", err=True)

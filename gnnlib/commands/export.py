@@ -4,7 +4,9 @@ from pathlib import Path
 
 import click
 
+from gnnlib.atomic import written_whole
 from gnnlib.commands import store_option
+from gnnlib.errors import InputError
 
 
 @click.command()
@@ -29,11 +31,13 @@ def export(file: Path, select: str | None, kind: str, store: Path | None) -> Non
     from gnnlib.runs.export import other_table, run_table
     from gnnlib.runs.store import Store
 
+    if not file.parent.is_dir():
+        raise InputError(f"Cannot write {file}: there is no folder {file.parent}.")
     if kind == "run":
         grids = gapformer.NOTEBOOKS | pitfalls.NOTEBOOKS | beyond.NOTEBOOKS
         table = run_table(Store(store), {name: grid("laptop") for name, grid in grids.items()}, select)
     else:
         table = other_table([record for record in Store(store).require() if record["kind"] == kind])
-    with file.open("w", encoding="utf-8", newline="") as out:
+    with written_whole(file) as out:
         table.to_csv(out, index=False, lineterminator="\n")
     click.echo(f"Wrote {len(table):,} rows to {file}.")

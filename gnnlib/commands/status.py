@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from gnnlib.commands import echo_json, json_option, store_option
+from gnnlib.display import text_table
 from gnnlib.errors import InputError
 
 
@@ -63,14 +64,13 @@ def _counts(cells: list[dict]) -> str:
 
 
 def _table(cells: list[dict]) -> str:
-    from gnnlib.runs.text import aligned
-
     datasets = list(dict.fromkeys(cell["dataset"] for cell in cells))
     rows: dict[str, dict[str, str]] = {}
     for cell in cells:
         entry = f"{cell['runs']}/{cell['wanted']}" if cell["runs"] else cell["state"]
-        entry += "*" * _still_searching(cell)
+        if _still_searching(cell):
+            entry += "*"
         rows.setdefault(f"  {cell['model']} {cell['variant']}", {})[cell["dataset"]] = entry
-    return aligned(
+    return text_table(
         [["", *datasets], *([name, *(row.get(d, "") for d in datasets)] for name, row in rows.items())]
     )

@@ -1,6 +1,5 @@
 """`gnnlib train`"""
 
-import json
 import os
 import sys
 from contextlib import nullcontext, redirect_stdout
@@ -11,6 +10,7 @@ import click
 
 from gnnlib.commands import echo_json, json_option
 from gnnlib.errors import InputError
+from gnnlib.parsing import parse_pair
 
 FILE = click.Path(path_type=Path)
 COUNT = click.IntRange(min=1)
@@ -60,7 +60,7 @@ def train(
     """
     if (bool(dataset), bool(nodes), bool(edges)) not in ((True, False, False), (False, True, True)):
         raise InputError("Name the data either with --dataset, or with both --nodes and --edges.")
-    settings = dict(map(_setting, pairs))
+    settings = dict(map(parse_pair, pairs))
 
     with redirect_stdout(sys.stderr) if as_json else nullcontext():
         from gnnlib.runs.identity import identify, locate
@@ -83,17 +83,6 @@ def train(
         click.echo(result)
     if result.failures:
         raise click.ClickException(error or f"Not every run finished. {result.failures[0]}")
-
-
-def _setting(pair: str) -> tuple[str, Any]:
-    name, equals, text = pair.partition("=")
-    if not (name and equals):
-        raise InputError(f"--set takes KEY=VALUE, such as epochs=50, not {pair!r}.")
-    try:
-        # For an option of a user's model whose default, None, gives no type. NaN stays text, and is refused.
-        return name, json.loads(text, parse_constant=str)
-    except ValueError:
-        return name, text
 
 
 def _read(nodes: Path, edges: Path) -> Any:

@@ -2,15 +2,16 @@
 
 import hashlib
 import os
-import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from filelock import FileLock
 from platformdirs import user_cache_path
+
+from gnnlib.atomic import written_whole
 
 Arrays = dict[str, Any]
 
@@ -29,19 +30,6 @@ def fingerprint(files: Iterable[Path]) -> str:
         found.update(f"{file.name} {status.st_size}".encode())
         found.update(file.read_bytes() if status.st_size <= HASH_UP_TO else b"%d" % status.st_mtime_ns)
     return found.hexdigest()
-
-
-@contextmanager
-def written_whole(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the name `path` only once it is complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
-    try:
-        with partial.open("wb") as file:
-            yield file
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @contextmanager

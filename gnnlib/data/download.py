@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import IO
 from urllib.error import HTTPError
 
-from gnnlib.data.cache import data_root, locked, written_whole
+from gnnlib.atomic import written_whole
+from gnnlib.data.cache import data_root, locked
 from gnnlib.data.catalog import DATASETS
 from gnnlib.data.sources import Source
 from gnnlib.errors import MissingDataError

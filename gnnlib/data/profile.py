@@ -9,7 +9,8 @@ from scipy.sparse.csgraph import connected_components
 
 from gnnlib.data.dataset import Dataset
 from gnnlib.data.statistics import homophily
-from gnnlib.files.tabular import aligned, listed, printable
+from gnnlib.display import html_table, text_table
+from gnnlib.files.tabular import listed, printable
 
 MOST_CLASSES = 30
 
@@ -23,26 +24,17 @@ class Profile:
     notes: list[str]
 
     def __repr__(self) -> str:
-        width = max(map(len, self.facts))
-        facts = "\n".join(f"{name.ljust(width)}  {value}" for name, value in self.facts.items())
+        facts = text_table(list(self.facts.items()), left=True)
         notes = "\n".join(
             textwrap.fill(note, 100, initial_indent="- ", subsequent_indent="  ") for note in self.notes
         )
-        return f"{facts}\n\n{aligned(self.classes)}\n\n{notes}".rstrip()
+        return f"{facts}\n\n{text_table(self.classes, indent='  ')}\n\n{notes}".rstrip()
 
     def _repr_html_(self) -> str:
-        def row(cells: list[str], tag: str, side: str) -> str:
-            inner = "".join(f'<{tag} style="text-align: {side}">{escape(cell)}</{tag}>' for cell in cells)
-            return f"<tr>{inner}</tr>\n"
-
-        facts = "".join(row([name, value], "td", "left") for name, value in self.facts.items())
-        classes = "".join(row(cells, "td" if i else "th", "right") for i, cells in enumerate(self.classes))
+        tables = html_table(list(self.facts.items()), header=False, left=True) + html_table(self.classes)
         notes = "".join(f"<li>{escape(note)}</li>\n" for note in self.notes)
         # The two classes keep a notebook from typesetting a name such as $5-$10 as mathematics.
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore">\n<table>\n{facts}</table>\n'
-            f"<table>\n{classes}</table>\n<ul>\n{notes}</ul>\n</div>"
-        )
+        return f'<div class="tex2jax_ignore mathjax_ignore">\n{tables}\n<ul>\n{notes}</ul>\n</div>'
 
 
 def profile(dataset: Dataset) -> Profile:

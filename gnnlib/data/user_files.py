@@ -1,14 +1,15 @@
 """A user's own graph in, and a prediction for each of its nodes out."""
 
 import gzip
-import os
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from gnnlib.atomic import written_whole
 from gnnlib.data.dataset import Dataset, Split, from_arrays
 from gnnlib.data.profile import profile
 from gnnlib.data.user_tables import read_arrays
@@ -44,13 +45,11 @@ def write_predictions(
     path, y = Path(path), dataset.y.numpy()
     names = np.array([*map(as_cell, dataset.classes), ""], dtype=object)  # the label -1 picks the last
     ids = np.arange(len(y)) if dataset.ids is None else [*map(as_cell, dataset.ids)]
-    # An existing file is replaced only by a whole one. A device or a pipe is written to, never replaced.
-    direct = path.exists() and not path.is_file()
-    target = path if direct else path.resolve().with_name(f".{path.name}.{os.getpid()}.tmp")
-    opener = gzip.open if path.suffix == ".gz" else open
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with opener(target, "wt", encoding="utf-8", newline="") as file:
+        with (
+            written_whole(path) as raw,
+            gzip.GzipFile(path.name, "wb", fileobj=raw) if path.suffix == ".gz" else nullcontext(raw) as file,
+        ):
             for written, (run, split, logits) in enumerate(runs):
                 part = np.where(y < 0, "unlabelled", "unused")
                 for name in ("train", "val", "test"):
@@ -60,11 +59,6 @@ def write_predictions(
                     f"score_{name}": logits[:, i].astype(np.float64) for i, name in enumerate(dataset.classes)
                 }
                 frame = pd.DataFrame({**rows, "pred": names[logits.argmax(axis=1)], **scores})
-                frame.to_csv(file, header=not written, index=False, lineterminator="\n")
-        if not direct:
-            target.replace(path.resolve())
+                frame.to_csv(file, mode="wb", header=not written, index=False, lineterminator="\n")
     except OSError as error:
         raise InputError(f"Cannot write the predictions to {path}: {error.strerror}.") from error
-    finally:
-        if not direct and target.exists():
-            target.unlink()

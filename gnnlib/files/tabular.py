@@ -49,13 +49,6 @@ def printable(name: str, most: int = 40) -> str:
     return name if len(name) <= most else f"{name[: most - 3]}..."
 
 
-def aligned(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
-    )
-
-
 @dataclass(frozen=True)
 class Text:
     """A column of text: row i holds `names[codes[i]]`. Work on the names is done once, not once a row."""

@@ -1,12 +1,11 @@
 """A run's settings: a model's options and how it is trained, checked and completed with defaults."""
 
-import math
 from collections.abc import Mapping
-from numbers import Integral, Real
 from typing import Any
 
 from gnnlib.errors import InputError, match_name
 from gnnlib.models.registry import MODELS, Entry, Settings
+from gnnlib.parsing import parse_value
 
 # Raise this with any change to `training.py` or `ops` that moves a number: every record becomes stale.
 TRAINING_REVISION = 1
@@ -63,31 +62,19 @@ def resolve(entry: Entry, level: str, *layers: Mapping[str, Any]) -> Settings:
 
 
 def checked(name: str, value: Any, default: Any) -> Any:
-    """`value` in the type of `default`. Text is parsed, since that is what a command line gives."""
-    if isinstance(default, bool):
-        if str(value).lower() not in ("true", "false", "1", "0"):
-            raise InputError(f"{name} must be true or false, not {value!r}.")
-        return str(value).lower() in ("true", "1")
-    if isinstance(default, str):
-        return match_name(str(value), CHOICES[name], name) if default in CHOICES.get(name, ()) else str(value)
-    if not isinstance(default, Real):
-        return value
-    try:
-        number = math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError):
-        number = math.nan
-    if isinstance(default, Integral):
-        least = min(int(default), 1)
-        if not (number >= least and number.is_integer()):
-            raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-        return int(number)
-    if not (math.isfinite(number) and (number >= 0 or float(default) < 0)):
+    """Convert `value` to the type of `default`, and check it against the setting's choices or range."""
+    parsed = parse_value(name, value, default)
+    if isinstance(default, str) and default in CHOICES.get(name, ()):
+        return match_name(parsed, CHOICES[name], name)
+    if not isinstance(default, float):
+        return parsed
+    if parsed < 0 <= default:
         raise InputError(f"{name} must be a finite number that is not negative, not {value!r}.")
     for names, holds, rule in (
-        (BELOW_ONE, number < 1, "below 1"),
-        (AT_MOST_ONE, number <= 1, "at most 1"),
-        (ABOVE_ZERO, number > 0, "above 0"),
+        (BELOW_ONE, parsed < 1, "below 1"),
+        (AT_MOST_ONE, parsed <= 1, "at most 1"),
+        (ABOVE_ZERO, parsed > 0, "above 0"),
     ):
         if name in names and not holds:
             raise InputError(f"{name} must be {rule}, not {value!r}.")
-    return number
+    return parsed

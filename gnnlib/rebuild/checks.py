@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from gnnlib.report.export import write
+from gnnlib.atomic import write
 
 PYTEST = ("pytest", "-q", "-n", "2")
 NOTHING_TO_VERIFY = 2  # the status of `gnnlib verify` when no run has its data at hand

@@ -11,14 +11,14 @@ from typing import Any
 import click
 import joblib
 
+from gnnlib.atomic import write
 from gnnlib.errors import InputError
 from gnnlib.parameters import EXECUTION, OVERRIDES, PROFILES, STANDARD, parse
+from gnnlib.paths import ROOT
 from gnnlib.rebuild import notebooks
 from gnnlib.rebuild.checks import run_checks
 from gnnlib.rebuild.pages import pages
-from gnnlib.report.export import write
 
-ROOT = Path(__file__).resolve().parents[2]
 PAPERS = ("gapformer", "pitfalls", "beyond")
 LAST = "beyond/claims"  # it gathers the verdicts that the other notebooks save
 

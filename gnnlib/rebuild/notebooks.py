@@ -11,8 +11,8 @@ import papermill
 from nbformat import NotebookNode
 
 from gnnlib import errors
+from gnnlib.atomic import write
 from gnnlib.parameters import assigned_names
-from gnnlib.report.export import write
 
 METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},

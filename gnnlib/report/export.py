@@ -1,7 +1,6 @@
 """Saving figures so that a rebuild changes a file only when its content has changed."""
 
 import io
-import os
 import platform
 import sys
 from pathlib import Path
@@ -12,8 +11,11 @@ from matplotlib import ft2font
 from matplotlib.figure import Figure
 from PIL import Image
 
+from gnnlib.atomic import write, written_whole
 from gnnlib.report import style
 from gnnlib.report.tables import flatten
+
+__all__ = ["save_figure", "write"]
 
 RENDERER = (
     f"matplotlib {matplotlib.__version__}, FreeType {ft2font.__freetype_version__} "
@@ -21,19 +23,11 @@ RENDERER = (
 )
 
 
-def write(path: Path, content: bytes) -> None:
-    """Replace `path` in one step, so that neither a reader nor an interruption meets half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f".{path.name}.{os.getpid()}")
-    unfinished.write_bytes(content)
-    unfinished.replace(path)
-
-
 def save_figure(figure: Figure, numbers: pd.DataFrame, stem: Path) -> bytes:
-    """Write `stem` as PNG, PDF and CSV, and return the PNG.
+    """Save `figure` under the name `stem` as PNG and PDF, with its `numbers` as CSV. Returns the PNG.
 
-    Two builds of matplotlib draw one figure in different bytes. So while the numbers stand, a picture
-    is redrawn only by the build that drew it. Delete a picture to have any build redraw it.
+    Two builds of matplotlib draw the same figure with different bytes. So as long as the numbers are
+    unchanged, only the build that drew a picture replaces it. Delete a picture to have any build redraw it.
     """
     csv, png, pdf = (stem.with_suffix(suffix) for suffix in (".csv", ".png", ".pdf"))
     table = flatten(numbers)
@@ -41,26 +35,29 @@ def save_figure(figure: Figure, numbers: pd.DataFrame, stem: Path) -> bytes:
     table[floats] = table[floats].round(10) + 0.0  # rounding noise and -0.0 differ between processors
     text = table.to_csv(index=False, float_format="%.6g", lineterminator="\n").encode()
     picture = style.png(figure, Software=RENDERER)
-    stands = csv.exists() and csv.read_bytes() == text
-    if stands and png.exists() and _same_picture(png, picture):
+    same_numbers = csv.exists() and csv.read_bytes() == text
+    keep = same_numbers and png.exists() and not _needs_redrawing(png, picture)
+    if keep:
         picture = png.read_bytes()
-    else:
-        pdf.unlink(missing_ok=True)
-    write(png, picture)
-    if pdf.exists():
+    # The files that decide `keep` are written last, so that an interrupted save is done again.
+    if keep and pdf.exists():
         pdf.touch()
     else:
-        figure.savefig(pdf, metadata={"CreationDate": None, "Creator": None, "Producer": None})
-    write(csv, text)  # last, so that an interrupted save is done again
+        with written_whole(pdf) as file:
+            figure.savefig(
+                file, format="pdf", metadata=dict.fromkeys(["CreationDate", "Creator", "Producer"])
+            )
+    write(png, picture)
+    write(csv, text)
     return picture
 
 
-def _same_picture(saved: Path, picture: bytes) -> bool:
+def _needs_redrawing(saved: Path, picture: bytes) -> bool:
+    """Whether the saved picture is damaged, or was drawn by this build and now looks different."""
     try:
         with Image.open(saved) as old, Image.open(io.BytesIO(picture)) as new:
-            return old.info.get("Software") != RENDERER or (old.size, old.tobytes()) == (
-                new.size,
-                new.tobytes(),
-            )
+            if old.info.get("Software") != RENDERER:
+                return False
+            return old.size != new.size or old.tobytes() != new.tobytes()
     except OSError:
-        return False
+        return True

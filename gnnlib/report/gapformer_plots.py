@@ -12,7 +12,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from gnnlib.report.style import BLACK, GREY, METRIC_STYLE, WIDTH, model_label, model_style, say_empty
+from gnnlib.display import counted
+from gnnlib.report.style import (
+    BLACK,
+    GREY,
+    METRIC_STYLE,
+    model_label,
+    model_style,
+    panel_grid,
+    say_empty,
+)
 from gnnlib.report.tables import departures, why_empty
 
 HOLLOW: dict[str, Any] = {"markerfacecolor": "white", "markeredgewidth": 0.9}
@@ -21,20 +30,17 @@ HOLLOW: dict[str, Any] = {"markerfacecolor": "white", "markeredgewidth": 0.9}
 def panels(titles: Sequence[str], *, height: float, most: int = 4, **share: Any) -> tuple[Figure, list[Axes]]:
     """A page-wide figure with one panel for each title, in even rows of at most `most`."""
     rows = max(math.ceil(len(titles) / max(most, 1)), 1)
-    columns = max(math.ceil(len(titles) / rows), 1)
-    figure, grid = plt.subplots(rows, columns, figsize=(WIDTH, rows * max(height, 2)), squeeze=False, **share)
-    for ax, title in zip(grid.flat, titles, strict=False):
+    figure, axes = panel_grid(len(titles), math.ceil(len(titles) / rows), max(height, 2), **share)
+    for ax, title in zip(axes, titles, strict=True):
         ax.set_title(title)
-    for ax in grid.flat[len(titles) :]:
-        ax.set_axis_off()
-    return figure, list(grid.flat[: len(titles)])
+    return figure, axes
 
 
 def caption(figure: Figure, text: str, summary: pd.DataFrame | None = None) -> None:
     """Put `text` under the figure, with the runs behind `summary` and how they depart from the paper."""
     if summary is not None and summary["n"].any():
         fewest, most = summary.loc[summary["n"] > 0, "n"].agg(["min", "max"])
-        runs = f"{fewest} to {most} runs" if fewest < most else f"{most} run{'s' * (most > 1)}"
+        runs = f"{fewest} to {most} runs" if fewest < most else counted(most, "run")
         text = f"Mean ± s.d. of {runs}. {text}"
         if departures(summary):
             text += f" Departures from the paper, in some or all cells: {'; '.join(departures(summary))}."

@@ -12,20 +12,22 @@ from matplotlib.lines import Line2D
 
 from gnnlib.report.imbalance import trivial_score
 from gnnlib.report.statistics import MIN_RUNS
-from gnnlib.report.style import BLACK, GREY, METRIC_STYLE, WIDTH, model_label, model_style, say_empty
+from gnnlib.report.style import (
+    BLACK,
+    GREY,
+    METRIC_STYLE,
+    WIDTH,
+    model_label,
+    model_style,
+    panel_grid,
+    say_empty,
+)
 from gnnlib.report.tables import why_empty
 
 
 def panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
     """`count` panels in rows of `columns`, each row `height` inches high."""
-    import matplotlib.pyplot as plt
-
-    columns = max(min(columns, count), 1)
-    rows = max(-(-count // columns), 1)
-    figure, axes = plt.subplots(rows, columns, figsize=(WIDTH, height * rows + 0.6), squeeze=False)
-    for ax in axes.flat[count:]:
-        ax.set_axis_off()
-    return figure, list(axes.flat[:count])
+    return panel_grid(count, columns, height, margin=0.6)
 
 
 def legend(figure: Figure, columns: int = 5) -> None:

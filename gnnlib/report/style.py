@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 import zlib
 from typing import Any
 
@@ -10,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
+from gnnlib.metrics import LABELS
 from gnnlib.models.registry import MODELS
 
 # Okabe and Ito's palette, with grey in place of its yellow, which is too pale on white.
@@ -18,12 +20,16 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY, BLACK, GREY = PALETTE = (
 )  # fmt: skip
 WIDTH = 7.2  # inches: a page's full text width
 
+_METRICS = {
+    "accuracy": (BLUE, "o"),
+    "balanced_accuracy": (ORANGE, "s"),
+    "macro_f1": (GREEN, "^"),
+    "auroc": (PURPLE, "D"),
+    "auprc": (RED, "v"),
+}
 METRIC_STYLE: dict[str, dict[str, Any]] = {
-    "accuracy": {"color": BLUE, "marker": "o", "label": "Accuracy"},
-    "balanced_accuracy": {"color": ORANGE, "marker": "s", "label": "Balanced accuracy"},
-    "macro_f1": {"color": GREEN, "marker": "^", "label": "Macro F1"},
-    "auroc": {"color": PURPLE, "marker": "D", "label": "AUROC"},
-    "auprc": {"color": RED, "marker": "v", "label": "AUPRC"},
+    metric: {"color": colour, "marker": marker, "label": LABELS[metric]}
+    for metric, (colour, marker) in _METRICS.items()
 }
 
 # Models that often share a figure differ in colour. No two models share both colour and marker.
@@ -78,6 +84,24 @@ def use() -> None:
         "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     }
     matplotlib.rcParams.update(settings)
+
+
+def panel_grid(
+    count: int, columns: int, height: float, *, margin: float = 0, **share: Any
+) -> tuple[Figure, list[Axes]]:
+    """A page-wide figure, and its `count` panels in rows of `columns`.
+
+    Each row is `height` inches high, and `margin` inches are added for a legend.
+    """
+    import matplotlib.pyplot as plt
+
+    columns = max(min(columns, count), 1)
+    rows = max(math.ceil(count / columns), 1)
+    size = WIDTH, rows * height + margin
+    figure, axes = plt.subplots(rows, columns, figsize=size, squeeze=False, **share)
+    for ax in axes.flat[count:]:
+        ax.set_axis_off()
+    return figure, list(axes.flat[:count])
 
 
 def png(figure: Figure, **metadata: str) -> bytes:

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from gnnlib.display import html_table, text_table
 from gnnlib.report.style import model_label
 
 CELL = ["model", "dataset", "variant"]
@@ -37,20 +38,11 @@ class Table:
         return [list(flat.columns), *([_text(value, self.digits) for value in row] for row in body)]
 
     def __repr__(self) -> str:
-        rows = self._rows()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join([*lines, *self.notes])
+        return "\n".join([text_table(self._rows(), left=True), *self.notes])
 
     def _repr_html_(self) -> str:
-        def line(row: list[str], tag: str) -> str:
-            return "<tr>" + "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in row) + "</tr>"
-
-        head, *body = self._rows()
         notes = "<br>\n".join(map(html.escape, self.notes))
-        lines = ["<table>", "<thead>" + line(head, "th") + "</thead><tbody>"]
-        lines += [line(row, "td") for row in body]
-        return "\n".join([*lines, "</tbody></table>" + (f"<p><small>{notes}</small></p>" if notes else "")])
+        return html_table(self._rows()) + (f"<p><small>{notes}</small></p>" if notes else "")
 
     def to_csv(self) -> str:
         head, *body = self._rows()

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from gnnlib.data.catalog import DATASETS
+from gnnlib.display import duration, text_table
 from gnnlib.errors import InputError, match_name
 from gnnlib.metrics import METRICS, scores
 from gnnlib.runs.estimates import Timings
@@ -18,7 +19,6 @@ from gnnlib.runs.records import Record, command
 from gnnlib.runs.spec import Cell, parse_shard
 from gnnlib.runs.store import Store
 from gnnlib.runs.survey import Survey, best_candidate, identified, stored_statistics
-from gnnlib.runs.text import duration
 from gnnlib.runs.workers.jobs import TIMED_EPOCHS
 from gnnlib.runs.workers.scheduler import Grid
 
@@ -129,7 +129,8 @@ class Results:
         if missing.empty:
             return "Nothing to train."
         times = ["unknown" if math.isnan(seconds) else duration(seconds) for seconds in missing["seconds"]]
-        table = missing.drop(columns="seconds").assign(time=times).to_string(index=False)
+        shown = missing.drop(columns="seconds").assign(time=times).astype(str)
+        table = text_table([list(shown.columns), *shown.to_numpy().tolist()])
         untimed = missing.loc[missing["seconds"].isna(), "runs"].sum()
         total = f"{missing['runs'].sum():,} runs are missing in {len(missing):,} cells."
         if untimed < missing["runs"].sum():

@@ -6,16 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from gnnlib import metrics
 from gnnlib.data.catalog import stand_in_note
+from gnnlib.display import counted, html_table, text_table
 from gnnlib.runs.records import selection
 from gnnlib.runs.survey import Survey
-from gnnlib.runs.text import aligned
 
 if TYPE_CHECKING:
     import pandas as pd
-
-LABELS = dict(
-    zip(metrics.METRICS, ("Accuracy", "Balanced accuracy", "Macro F1", "AUROC", "AUPRC"), strict=True)
-)
 
 
 class Fit:
@@ -101,7 +97,7 @@ class Fit:
         done, cached = len(self._tallies), sum(row["cached"] for row in self._rows)
         epochs = self.settings["epochs"]
         lines = [
-            f"{self.model} on {self.dataset}: {done} run{'s' * (done != 1)} of {epochs} epochs"
+            f"{self.model} on {self.dataset}: {counted(done, 'run')} of {epochs} epochs"
             + (f" ({cached} cached)" if cached else "")
             + f", selected by validation {self.selected_by.replace('_', ' ')}."
         ]
@@ -124,7 +120,7 @@ class Fit:
         for name, mean in self.mean.items():
             if mean is not None:
                 floors = [_mean([each[kind][name] for each in baselines]) for kind in ("majority", "chance")]
-                scores.append([LABELS[name], *map(_percent, [mean, self.sd[name], *floors])])
+                scores.append([metrics.LABELS[name], *map(_percent, [mean, self.sd[name], *floors])])
         classes = [["Class", "support", "precision", "recall", "F1"]]
         for row in self._per_class() if self._tallies else ():
             shares = [_percent(row[column]) for column in ("precision", "recall", "f1")]
@@ -132,17 +128,11 @@ class Fit:
         return [scores, classes] if self._tallies else []
 
     def __repr__(self) -> str:
-        return "\n\n".join(["\n".join(self._sentences()), *map(aligned, self._tables())])
+        return "\n\n".join(["\n".join(self._sentences()), *map(text_table, self._tables())])
 
     def _repr_html_(self) -> str:
-        def row(cells: list[str], tag: str) -> str:
-            return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
-
-        tables = [
-            row(head, "th") + "".join(row(cells, "td") for cells in body) for head, *body in self._tables()
-        ]
         text = "<br>".join(map(escape, self._sentences()))
-        return f"<p>{text}</p>" + "".join(f"<table>{table}</table>" for table in tables)
+        return f"<p>{text}</p>" + "".join(map(html_table, self._tables()))
 
 
 def _mean(values: list[float | None] | list[float]) -> float | None:

@@ -5,7 +5,6 @@ disk leaves the old file as it was.
 """
 
 import json
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -13,11 +12,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from gnnlib.atomic import write
 from gnnlib.errors import InputError
+from gnnlib.paths import ROOT, is_checkout
 from gnnlib.runs.records import FORMAT, MEASUREMENTS, STATISTICS, Record, current, flaw
 
 SCRATCH_STORE = Path("gnnlib-runs")  # for `gnnlib train` and `gnnlib.fit`; git ignores it
-CHECKOUT = Path(__file__).resolve().parents[2]
 
 
 class StoreError(InputError):
@@ -26,7 +26,7 @@ class StoreError(InputError):
 
 def default_store() -> Path:
     """The checkout's committed records or, in an installed package, which has none, the user's own."""
-    return CHECKOUT / "results" if (CHECKOUT / "pyproject.toml").is_file() else SCRATCH_STORE
+    return ROOT / "results" if is_checkout(ROOT) else SCRATCH_STORE
 
 
 class Store:
@@ -109,8 +109,7 @@ class Store:
             keyed[record["key"]] = [*kept, record]
         lines = sorted({line_of[id(record)] for group in keyed.values() for record in _settled(group)})
         if lines != list(old):
-            path.parent.mkdir(exist_ok=True)
-            _replace(path, b"\n".join(lines) + b"\n")
+            write(path, b"\n".join(lines) + b"\n")
             self._keyed.pop(path, None)
         return sum(line not in old for line in lines)
 
@@ -142,18 +141,6 @@ def _parse(line: bytes, path: Path, number: int, last: bool) -> Record | None:
             "its run again."
         )
     return record
-
-
-def _replace(path: Path, content: bytes) -> None:
-    temporary = path.with_name(f"{path.name}.tmp")
-    try:
-        with temporary.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def _by_key(records: Iterable[Record]) -> dict[str, list[Record]]:

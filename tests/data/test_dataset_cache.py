@@ -55,14 +55,6 @@ def test_a_root_that_cannot_be_written_still_works(root):
     assert load_dataset("demo").encoding("random-walk", 2).shape == (700, 2)
 
 
-def test_a_failed_write_leaves_the_old_file(tmp_path):
-    (tmp_path / "file").write_text("old")
-    with pytest.raises(KeyboardInterrupt), cache.written_whole(tmp_path / "file") as file:
-        file.write(b"new")
-        raise KeyboardInterrupt
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
-
-
 def test_a_large_file_is_known_by_its_time_of_change(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "HASH_UP_TO", 0)
     file = tmp_path / "file"

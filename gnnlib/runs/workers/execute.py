@@ -13,12 +13,12 @@ import torch
 from gnnlib.data.dataset import Dataset
 from gnnlib.data.load import load_dataset
 from gnnlib.data.statistics import statistics
+from gnnlib.display import duration
 from gnnlib.errors import InputError, MissingDataError
 from gnnlib.models.base import External, Model, build
 from gnnlib.runs.identity import identify
 from gnnlib.runs.records import pack, run_record, statistics_record
 from gnnlib.runs.spec import Run
-from gnnlib.runs.text import duration
 from gnnlib.runs.workers import machine
 from gnnlib.runs.workers.jobs import TIMED_EPOCHS, Job, Reply
 from gnnlib.training import Outcome, Task, train

@@ -15,7 +15,7 @@ import psutil
 
 from gnnlib import __version__
 from gnnlib.errors import InputError
-from gnnlib.runs.store import CHECKOUT
+from gnnlib.paths import ROOT
 
 LIBRARIES = ("torch", "torch-geometric", "numba", "numpy", "scipy")
 CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -37,10 +37,10 @@ def commit() -> str | None:
     """The commit of the package's own checkout. `GNNLIB_COMMIT` serves a copy made without `.git`."""
 
     def git(*words: str) -> str:
-        command = ["git", "--no-optional-locks", "-C", str(CHECKOUT), *words]
+        command = ["git", "--no-optional-locks", "-C", str(ROOT), *words]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
 
-    if (CHECKOUT / ".git").exists() and not os.environ.get("GNNLIB_COMMIT"):
+    if (ROOT / ".git").exists() and not os.environ.get("GNNLIB_COMMIT"):
         with suppress(OSError, subprocess.CalledProcessError):
             dirty = git("status", "--porcelain", "--", "gnnlib")
             return git("rev-parse", "--short=10", "HEAD") + ("-dirty" if dirty else "")

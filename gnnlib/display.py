@@ -1,0 +1,45 @@
+"""Tables, counts and times, as a terminal or a notebook shows them."""
+
+from collections.abc import Sequence
+from html import escape
+
+Rows = Sequence[Sequence[str]]
+
+
+def text_table(rows: Rows, *, left: bool = False, indent: str = "") -> str:
+    """Line up `rows` in columns: the first to the left, and the others to the right unless `left` is set."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    pad = str.ljust if left else str.rjust
+    lines = []
+    for row in rows:
+        cells = [*map(str.ljust, row[:1], widths), *map(pad, row[1:], widths[1:])]
+        lines.append((indent + "  ".join(cells)).rstrip())
+    return "\n".join(lines)
+
+
+def html_table(rows: Rows, *, header: bool = True, left: bool = False) -> str:
+    """An HTML table of the escaped `rows`. With `header`, the first row holds the headings."""
+    style = ' style="text-align: left"' if left else ""
+
+    def line(row: Sequence[str], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}{style}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+
+    # These classes keep a notebook from typesetting a name such as $5-$10 as mathematics.
+    has_dollar = any("$" in cell for row in rows for cell in row)
+    start = '<table class="tex2jax_ignore mathjax_ignore">' if has_dollar else "<table>"
+    head = f"<thead>{line(rows[0], 'th')}</thead>" if header else ""
+    body = [line(row, "td") for row in (rows[1:] if header else rows)]
+    return "\n".join([start, f"{head}<tbody>", *body, "</tbody></table>"])
+
+
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 run" or "1,200 runs"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def duration(seconds: float) -> str:
+    """A time in the largest unit that it fills twice, such as "90 s" or "2.5 h"."""
+    units = (("days", 86400), ("h", 3600), ("min", 60))
+    unit, length = next(((unit, length) for unit, length in units if seconds >= 2 * length), ("s", 1))
+    decimals = 1 if seconds < 10 * length else 0
+    return f"{seconds / length:,.{decimals}f} {unit}"

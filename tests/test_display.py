@@ -1,0 +1,27 @@
+import pytest
+
+from gnnlib.display import counted, duration, html_table, text_table
+
+ROWS = [["Class", "Rows"], ["a", "7"]]
+
+
+def test_a_text_table_lines_up_its_columns():
+    assert text_table(ROWS) == "Class  Rows\na         7"
+    assert text_table(ROWS, left=True, indent="  ") == "  Class  Rows\n  a      7"
+
+
+def test_a_users_text_stays_text_in_an_html_table():
+    shown = html_table([["<b>"], ["$5-$10"]])
+    assert "<th>&lt;b&gt;</th>" in shown and shown.startswith('<table class="tex2jax_ignore mathjax_ignore">')
+    assert "<th" not in html_table(ROWS, header=False)
+
+
+def test_a_count_agrees_with_its_noun():
+    assert [counted(count, "run") for count in (0, 1, 1200)] == ["0 runs", "1 run", "1,200 runs"]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"), [(0.5, "0.5 s"), (90, "90 s"), (9000, "2.5 h"), (1e6, "12 days")]
+)
+def test_a_duration_takes_a_fitting_unit(seconds, text):
+    assert duration(seconds) == text
