@@ -15,6 +15,7 @@ dependencies:
   - scikit-learn=1.9
   - matplotlib-base=3.11
   - pillow
+  - charset-normalizer
   - click
   - cloudpickle
   - filelock

@@ -3,8 +3,11 @@
 import io
 import re
 import unicodedata
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +15,9 @@ import numpy as np
 import pandas as pd
 
 from gnnlib.errors import InputError
-from gnnlib.files.delimited import Header, Source
+from gnnlib.files import delimited
 
+MAX_COLUMNS = 50_000
 MAX_VALUES = 250_000_000  # rows times the columns that are read
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "?"})
 
@@ -40,7 +44,8 @@ def as_cell(text: str) -> str:
 def listed(names: Iterable[str], most: int = 6) -> str:
     """Names for a message: quoted, and cut short if there are many."""
     shown = [repr(name if len(name) <= 60 else f"{name[:57]}...") for name in names]
-    return ", ".join(shown[:most]) + f" and {len(shown) - most:,} more" * (len(shown) > most)
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
 
 
 def printable(name: str, most: int = 40) -> str:
@@ -55,6 +60,13 @@ class Text:
 
     codes: np.ndarray
     names: list[str]
+
+    @staticmethod
+    def of(values: pd.Series) -> "Text":
+        """Any values as tidy text. A missing one is empty."""
+        codes, names = pd.factorize(values)  # a missing value has the code -1, which picks the last name
+        missing = [""] if (codes < 0).any() else []
+        return Text(codes, [*map(str, names.tolist()), *missing]).renamed(tidy)
 
     def renamed(self, rename: Callable[[str], str]) -> "Text":
         codes, names = pd.factorize(np.array([rename(name) for name in self.names], dtype=object))
@@ -139,76 +151,68 @@ def read_table(
 
     The header is the first line whose names pass `recognise`; `needs` says the same in words.
     """
-    source = Source(Path(path))
-    header = source.header(recognise, needs)
-    keys = set(map(plain, text))
-    as_text: list[int] = []
-    others: list[int] = []
-    seen = set()
-    for position, name in enumerate(header.names):
-        if not re.fullmatch(r"(Unnamed: \d+(\.\d+)?)?", name, re.I) and (plain(name) in keys or wanted(name)):
-            if name in seen:
-                raise InputError(f"{path}, line {header.line}: two columns are named {name!r}. Rename one.")
-            seen.add(name)
-            (as_text if plain(name) in keys else others).append(position)
-    if source.lines * len(seen) > MAX_VALUES:
-        raise InputError(f"{path} is past the limit of {MAX_VALUES:,} values. Leave out rows or columns.")
+    path = Path(path)
+    with delimited.text_lines(path, delimited.read_bytes(path)) as lines:
+        head = list(islice(lines, delimited.HEADER_WITHIN))
+        header = delimited.find_header(head, recognise)
+        if header is None:
+            found = [delimited.split_names(line, mark) for line in head for mark in delimited.SEPARATORS]
+            raise _no_header(path, max(found, key=len, default=[]), needs)
+        rows, starts = delimited.checked_rows(path, chain(head[header.line :], lines), header)
+    as_text, others = _chosen(path, header.names, len(starts), text, wanted)
+    columns, decimal = _parse(rows, header, as_text, others)
+    return Table(path, header.names, {header.names[i]: columns[i] for i in sorted(columns)}, starts, decimal)
 
-    sampled = [
-        row[i] for row in header.sample[: 1 + 20_000 // len(header.names)] for i in others if i < len(row)
-    ]
-    marks = _decimal_marks(sampled)
-    decimal = marks.pop() if len(marks) == 1 else None
-    columns, lines = _parse(source, header, as_text, others, decimal)
-    if irregular := [position for position in others if position not in columns]:
-        columns |= _parse(source, header, irregular, [], decimal)[0]
-    named = {header.names[position]: columns[position] for position in sorted(columns)}
-    return Table(source.path, header.names, named, lines, decimal)
+
+def _no_header(path: Path, found: list[str], needs: str) -> InputError:
+    if not found:
+        return InputError(f"{path} is empty. It needs a header with {needs}.")
+    return InputError(f"{path} needs a header with {needs}. Its columns seem to be {listed(found, 12)}.")
+
+
+def _chosen(
+    path: Path, names: list[str], rows: int, text: Sequence[str], wanted: Callable[[str], bool]
+) -> tuple[list[int], list[int]]:
+    """The positions of the text columns, and of the other wanted ones. pandas' index is neither."""
+    if len(names) > MAX_COLUMNS:
+        raise InputError(f"{path} is past the limit of {MAX_COLUMNS:,} columns.")
+    keys = set(map(plain, text))
+    named = [i for i, name in enumerate(names) if not re.fullmatch(r"(Unnamed: \d+(\.\d+)?)?", name, re.I)]
+    as_text = [i for i in named if plain(names[i]) in keys]
+    others = [i for i in named if plain(names[i]) not in keys and wanted(names[i])]
+    for name, count in Counter(names[i] for i in as_text + others).items():
+        if count > 1:
+            raise InputError(f"{path}: two columns are named {name!r}. Rename one.")
+    if rows * len(as_text + others) > MAX_VALUES:
+        raise InputError(f"{path} is past the limit of {MAX_VALUES:,} values. Leave out rows or columns.")
+    return as_text, others
 
 
 def _parse(
-    source: Source, header: Header, as_text: list[int], others: list[int], decimal: str | None
-) -> tuple[dict[int, Text | np.ndarray], np.ndarray]:
-    """The text columns, and those of the others that pandas reads as numbers throughout."""
-    # Filled in place: joining batches at the end would double the memory.
-    filled: dict[int, np.ndarray] = {p: np.empty(source.lines, np.int32) for p in as_text}
-    filled |= {position: np.empty(source.lines) for position in others}
-    codes: dict[int, dict[str, int]] = {position: {} for position in as_text}
-    lines, n = np.empty(source.lines, np.int32), 0
-    missing: Any = {position: ["", "nan", "NaN", "NA"] for position in others}
-    for batch, starts in source.batches(header):
-        frame = pd.read_csv(
-            io.BytesIO(batch.encode()),
-            sep=header.separator,
-            header=None,
-            usecols=as_text + others,
+    rows: bytes, header: delimited.Header, as_text: list[int], others: list[int]
+) -> tuple[dict[int, Text | np.ndarray], str | None]:
+    """The columns by position, and the decimal mark if the first rows show one."""
+
+    def read(positions: list[int], **options: Any) -> pd.DataFrame:
+        options |= {"skipinitialspace": True, "skip_blank_lines": False, "keep_default_na": False}
+        return pd.read_csv(io.BytesIO(rows), sep=header.separator, header=None, usecols=positions, **options)
+
+    sample = read(others, dtype=object, nrows=min(1000, 1 + 20_000 // len(header.names)))
+    marks = _decimal_marks(sample.to_numpy().ravel())
+    decimal = marks.pop() if len(marks) == 1 else None
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):  # those are read again
+        frame = read(
+            as_text + others,
             dtype=dict.fromkeys(as_text, object),
-            keep_default_na=False,
-            na_values=missing,
+            na_values={position: ["", "nan", "NaN", "NA"] for position in others},
             decimal="," if decimal == "," != header.separator else ".",
-            skipinitialspace=True,
-            low_memory=False,
         )
-        rows = slice(n, n := n + len(starts))
-        lines[rows] = starts
-        for position in list(filled):
-            values = frame[position].to_numpy()
-            if position in codes:
-                local, names = pd.factorize(values)
-                known = codes[position]
-                filled[position][rows] = np.array([known.setdefault(name, len(known)) for name in names])[
-                    local
-                ]
-            elif values.dtype.kind in "biuf":
-                filled[position][rows] = values
-            else:
-                del filled[position]
-    if not n:
-        raise InputError(f"{source.path} has a header, on line {header.line}, but no rows.")
-    return {
-        position: Text(values[:n], list(codes[position])).renamed(tidy) if position in codes else values[:n]
-        for position, values in filled.items()
-    }, lines[:n]
+    columns: dict[int, Text | np.ndarray] = {i: Text.of(frame[i]) for i in as_text}
+    columns |= {i: frame[i].to_numpy(np.float64) for i in others if frame[i].dtype.kind in "biuf"}
+    if irregular := [i for i in others if i not in columns]:
+        frame = read(irregular, dtype=object)
+        columns |= {i: Text.of(frame[i]) for i in irregular}
+    return columns, decimal
 
 
 def tidy(text: str) -> str:

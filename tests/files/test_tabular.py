@@ -30,9 +30,9 @@ SAVED = {
     "tabs": CLEAN.replace(",", "\t"),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
+    "utf-16, big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
     "windows-1252": CLEAN.encode("cp1252"),
-    "mixed encodings": CLEAN.encode().replace("é".encode(), b"\xe9", 2),
     "decomposed accents": CLEAN.replace("café,-", unicodedata.normalize("NFD", "café,-")),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -45,6 +45,7 @@ SAVED = {
     "comment": CLEAN + "# the end\n",
     "index column": "\n".join(f"{i},{row}" for i, row in zip(["", 0, 1, 2], [HEADER, *ROWS], strict=True)),
     "trailing separators": CLEAN.replace("\n", ",\n"),
+    "one trailing separator": CLEAN.replace("1234.5", "1234.5,,"),
     "1.0 for 1": CLEAN.replace("\n1,", "\n1.0,"),
     "savetxt": "# " + CLEAN.replace("\n1,", "\n1.000000000000000000e+00,"),
     "all quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
@@ -94,6 +95,8 @@ def test_every_form_gives_the_clean_result(tmp_path, form):
         (b"PK\x03\x04 and so on", "workbook"),
         (pickle.dumps({"label": [0]}), "pickle, which is never loaded"),
         (b"label,pred\n0,\x00\n", "binary data"),
+        (CLEAN.encode("utf-16-le"), "UTF-16 with a byte-order mark"),
+        ('label,pred\n0,0\n1,"1', "line 3: a quote opens"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "damaged"),
     ],
 )
@@ -113,7 +116,7 @@ def test_a_missing_file_or_a_folder_is_refused(tmp_path):
     [
         (delimited, "MAX_BYTES", 1000),
         (delimited, "MAX_LINES", 100),
-        (delimited, "MAX_COLUMNS", 1),
+        (tabular, "MAX_COLUMNS", 1),
         (tabular, "MAX_VALUES", 100),
     ],
 )
@@ -123,13 +126,38 @@ def test_limits_hold_after_decompression(tmp_path, monkeypatch, module, limit, v
         read_predictions(saved(tmp_path, gzip.compress(b"label,pred\n" + b"0,1\n" * 1000)))
 
 
-def test_a_column_that_turns_to_text_in_a_later_batch_keeps_every_row(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK", 128)
-    read = table(saved(tmp_path, "id,a,b\n" + "".join(f"n{i},{i},{i}\n" for i in range(99)) + "n0,99,many\n"))
-    assert read.numbers("a").tolist() == list(range(100))
-    np.testing.assert_equal(read.numbers("b"), [*range(99), np.nan])
-    assert read.text("id").codes.tolist() == [*range(99), 0]
-    assert read.where(99).endswith("line 101")
+@pytest.mark.filterwarnings("error")
+def test_a_column_that_turns_to_text_far_down_keeps_every_row(tmp_path):
+    n, padding = 5000, ",0" * 300  # so wide that pandas parses it in several pieces
+    rows = "".join(f"n{i},{i},{i}{padding}\n" for i in range(n))
+    header = "id,a,b" + "".join(f",c{i}" for i in range(300))
+    read = table(saved(tmp_path, f"{header}\n{rows}n0,{n},many{padding}\n"))
+    assert read.numbers("a").tolist() == list(range(n + 1))
+    np.testing.assert_equal(read.numbers("b"), [*range(n), np.nan])
+    assert read.text("id").codes.tolist() == [*range(n), 0]
+    assert read.where(n).endswith(f"line {n + 2}")
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(st.sampled_from(["é", "Zürich", "€5", "½", "±§", "“a”", "ÉTÉ", "a"]), min_size=1, max_size=4),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+)
+def test_a_tiny_file_is_decoded_rightly(tmp_path_factory, texts, encoding):
+    read = table(saved(tmp_path_factory.getbasetemp(), "\n".join(["id", *texts]).encode(encoding)))
+    assert [read.text("id")[row] for row in range(len(read))] == texts
+
+
+def test_one_accent_at_the_end_of_a_large_windows_1252_file(tmp_path):
+    content = "id,note\n" + f"a,{'x' * 1000}\n" * 11_000 + "é,x\n"
+    assert table(saved(tmp_path, content.encode("cp1252"))).text("id").names == ["a", "é"]
+
+
+def test_a_cell_may_hold_a_whole_document(tmp_path):
+    document = "A line, with a comma.\n" * 10_000 + "The end."
+    read = table(saved(tmp_path, f'id,text\na,"{document}"\nb,short\n'))
+    assert read.text("text").names == [document, "short"]
+    assert read.where(1).endswith("line 10003")
 
 
 @settings(max_examples=60)
