@@ -32,7 +32,7 @@ class PooledAttention(nn.Module):
     ) -> None:
         super().__init__()
         self.heads, self.local, self.pooling, self.hops, self.parts = heads, local, pooling, hops, parts
-        learned = {"setpool": SetPool, "sagpool": SAGPool}.get(pooling)
+        learned = {"setpool": SetPool, "sagpool": SAGPool, "constants": Constants}.get(pooling)
         self.learned = learned(width, tokens) if learned else None
         self.register_buffer("head_of", head_mask(width, heads), persistent=False)
 
@@ -125,6 +125,20 @@ class SAGPool(nn.Module):
             table = torch.arange(len(chosen), device=k.device)[None]
         gate = scores.tanh()
         return Tokens(gate * k, gate * v, table)
+
+
+class Constants(nn.Module):
+    """A control that pools nothing: the tokens are learned parameters, the same for every set of nodes."""
+
+    def __init__(self, width: int, tokens: int) -> None:
+        super().__init__()
+        bound = width**-0.5
+        self.keys = nn.Parameter(torch.empty(tokens, width).uniform_(-bound, bound))
+        self.values = nn.Parameter(torch.empty(tokens, width).uniform_(-bound, bound))
+
+    def forward(self, k: Tensor, v: Tensor, sets: Pattern, graph: Graph) -> Tokens:
+        table = torch.arange(len(self.keys), device=k.device).repeat(sets.shape[0], 1)
+        return Tokens(self.keys, self.values, table)
 
 
 def rings(graph: Graph, hops: int) -> sp.csr_array:

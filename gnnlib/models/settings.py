@@ -34,7 +34,7 @@ CHOICES = {
     "readout": ("mean", "add"),
     "norm": ("none", "batch", "layer"),
     "scope": ("global", "local", "hybrid"),
-    "pooling": ("mean", "max", "setpool", "sagpool", "none"),
+    "pooling": ("mean", "max", "setpool", "sagpool", "constants", "none"),
     "encoding": ("laplacian", "random-walk", "none"),
     "features": ("all", "homophily", "heterophily"),
 }

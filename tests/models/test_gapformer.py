@@ -35,6 +35,8 @@ def pool(module, k, v, parts):
     if module.pooling in ("mean", "max"):
         reduce = torch.mean if module.pooling == "mean" else torch.amax
         return (torch.stack([reduce(t[part], 0) for part in parts if part.any()]) for t in (k, v))
+    if module.pooling == "constants":
+        return module.learned.keys, module.learned.values
     members = torch.stack(parts).any(0)
     if module.pooling == "sagpool":
         scale = A.sum(1).float().rsqrt()
@@ -112,6 +114,7 @@ def reference(model, x, options):
         *({"scope": "hybrid", "pooling": p, "clusters": 3, "rings": True} for p in ("mean", "max")),
         {"pooling": "mean", "clusters": 30},  # more clusters than nodes
         {"pooling": "none"},
+        {"pooling": "constants"},
         {"layer_norm": False},
         {"residual": False},
         {"feed_forward": False},
@@ -134,14 +137,14 @@ def test_matches_equations_4_to_15(options):
     assert_close(grad(actual, inputs, upstream), grad(expected, inputs, upstream), **tolerance)
 
 
-@pytest.mark.parametrize("pooling", ["mean", "max", "setpool", "sagpool", "none"])
+@pytest.mark.parametrize("pooling", ["mean", "max", "setpool", "sagpool", "constants", "none"])
 def test_only_global_pooling_reaches_another_component(pooling):
     torch.manual_seed(0)
     model = Gapformer(4, 2, encoding="none", pooling=pooling).eval()
     triangles, x = torch.tensor([[0, 1, 2, 3, 4, 5], [1, 2, 0, 4, 5, 3]]), torch.randn(6, 4)
     changed = x + 5 * (torch.arange(6) == 5)[:, None]
     moved = (model(changed, triangles) - model(x, triangles))[:3].abs().max()
-    assert moved == 0 if pooling == "none" else moved > 1e-3
+    assert moved == 0 if pooling in ("constants", "none") else moved > 1e-3
 
 
 @pytest.mark.parametrize("scope", ["global", "local"])

@@ -32,6 +32,10 @@ CASES |= {
     f"mlp/{key}={value}": ("mlp", "node", None, {key: value})
     for key, value in [("loss", "weighted"), ("loss", "balanced-softmax"), ("schedule", "cosine")]
 }
+CASES |= {
+    f"gapformer/{level}/constants": ("gapformer", level, None, {"pooling": "constants"})
+    for level in ("node", "graph")
+}
 GRAPH_CASES = [case for case in CASES if CASES[case][1] == "graph"]
 FINGERPRINTS = Path(__file__).with_name("fingerprints.json")
 
