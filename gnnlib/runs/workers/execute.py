@@ -15,7 +15,8 @@ from gnnlib.data.load import load_dataset
 from gnnlib.data.statistics import statistics
 from gnnlib.display import duration
 from gnnlib.errors import InputError, MissingDataError
-from gnnlib.models.base import External, Model, build
+from gnnlib.models.base import Model, build
+from gnnlib.models.external import External
 from gnnlib.runs.identity import identify
 from gnnlib.runs.records import pack, run_record, statistics_record
 from gnnlib.runs.spec import Run
