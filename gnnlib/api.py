@@ -79,6 +79,7 @@ def fit(
     if predictions is not None:
         from gnnlib.data.user_files import write_predictions
 
+        dataset = dataset.for_run(result.settings)
         made = [(s, dataset.split(s), r.logits) for s, r in replies.items() if r and r.logits is not None]
         write_predictions(Path(predictions), dataset, spec.name, made)
     return result

@@ -16,7 +16,7 @@ from torch import Tensor
 from gnnlib import metrics
 from gnnlib.errors import DivergedError, InputError
 from gnnlib.graph import Graph
-from gnnlib.rebalancing import best_threshold, class_loss
+from gnnlib.rebalancing import best_f1_threshold, best_threshold, class_loss
 from gnnlib.sparse import Features, normalise_rows
 
 FIRST_LOSSES = 5
@@ -56,7 +56,9 @@ class Trainer:
         keep_logits: bool = False,
     ) -> None:
         if settings["threshold"] != "none" and task.n_classes != 2:
-            raise InputError(f"threshold=validation needs two classes, and this task has {task.n_classes}.")
+            raise InputError(
+                f"threshold={settings['threshold']} needs two classes, and this task has {task.n_classes}."
+            )
         self.model, self.task, self.settings, self.device = model.to(device), task, settings, device
         self.keep_logits, self.outcome, self.epochs_done = keep_logits, Outcome(), 0
         self._best: dict[str, float] = {}
@@ -133,6 +135,9 @@ class Trainer:
         improved = [name for name in rules if scores[name] > self._best.get(name, -math.inf)]
         if not improved:
             return
+        if self.settings["threshold"] == "macro-f1":  # this cut moves only after the epoch is chosen
+            offset = offset - np.array([0, best_f1_threshold(y[task.val.numpy()], val[:, 1] - val[:, 0])])
+            on_val = tally(y[task.val.numpy()], predict("val") + offset)
         notes = self.model.notes()
         result = {
             "epoch": self.epochs_done,

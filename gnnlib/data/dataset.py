@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from gnnlib.data.cache import Arrays, cached
 from gnnlib.data.catalog import DATASETS, STRATIFIED
 from gnnlib.data.checks import check_packing, clean_features, clean_labels, plain
 from gnnlib.data.checksums import checksum, matrix_checksum
-from gnnlib.data.splits import draw_roles, mask_roles
+from gnnlib.data.splits import draw_roles, mask_roles, pitfalls_code_roles
 from gnnlib.errors import InputError, match_name
 from gnnlib.graph import Graph
 from gnnlib.sparse import Features, Sparse, as_features
@@ -77,6 +77,16 @@ class Dataset:
             roles = self.splits[index]
         train, val, test = (torch.from_numpy(np.flatnonzero(roles == role)) for role in (1, 2, 3))
         return Split(index, train, val, test, checksum(roles))
+
+    def for_run(self, settings: Mapping[str, Any]) -> Dataset:
+        """This dataset with the split and the features that a run's settings ask for. Fixed splits stay."""
+        dataset = self
+        if settings.get("graph_split") == "pitfalls-code" and not self.fixed_splits:
+            dataset = replace(dataset, splits=pitfalls_code_roles(self.y.numpy()))
+        if settings.get("one_hot_degrees"):
+            degree = np.diff(self.graph().adjacency.indptr)
+            dataset = replace(dataset, features=as_features(one_hot(degree[:, None], [degree.max() + 1])))
+        return dataset
 
     def graph(self, symmetrise: bool = True) -> Graph:
         return self._undirected if symmetrise else self.loaded

@@ -12,10 +12,7 @@ import pandas as pd
 
 from gnnlib.data.dataset import Dataset, from_arrays, one_hot
 from gnnlib.errors import InputError
-
-# The sizes of the tables in OGB's AtomEncoder and BondEncoder.
-ATOM_WIDTHS = (119, 5, 12, 12, 10, 6, 6, 2, 2)
-BOND_WIDTHS = (5, 6, 2)
+from gnnlib.molecules import ATOM_WIDTHS, BOND_WIDTHS
 
 
 def read_heterophilous(name: str, path: Path) -> Dataset:

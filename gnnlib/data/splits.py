@@ -1,5 +1,6 @@
 """Splits as roles: for each node or graph, 0 (unused), 1 (train), 2 (validation) or 3 (test)."""
 
+import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,6 +30,17 @@ def draw_roles(rule: str, y: np.ndarray, seed: int) -> np.ndarray:
     if not (roles == 2).any():
         raise InputError("Too few labels to make a split: at least one class needs three labelled examples.")
     return roles
+
+
+def pitfalls_code_roles(y: np.ndarray) -> np.ndarray:
+    """The one split of the Pitfalls paper's code: a shuffle with seed 42, then a tenth each to test and validate."""
+    order = list(range(len(y)))
+    random.Random(42).shuffle(order)
+    masks = np.zeros((3, len(y)), dtype=bool)
+    tenth = len(y) // 10
+    for mask, items in zip(masks, (order[2 * tenth :], order[tenth : 2 * tenth], order[:tenth]), strict=True):
+        mask[items] = True
+    return mask_roles(list(masks), y)
 
 
 def mask_roles(masks: Sequence[Any], y: np.ndarray) -> np.ndarray:

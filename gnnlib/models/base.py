@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from gnnlib import ops
 from gnnlib.graph import Graph, average
+from gnnlib.models.architectures import Architecture
 from gnnlib.models.registry import Entry, Settings
 from gnnlib.sparse import Features, Sparse
 
@@ -66,9 +67,10 @@ def flip_signs(vectors: Tensor, training: bool) -> Tensor:
 
 
 def build(entry: Entry, settings: Settings, d_in: int, d_out: int, d_edge: int = 0) -> Model:
-    module, name = entry.path.split(":")
+    form = entry.architectures.get(settings.get("architecture", ""), Architecture(entry.path))
+    module, name = form.path.split(":")
     model = getattr(import_module(f"gnnlib.models.{module}"), name)
     options = {key: settings[key] for key in (*entry.options, "readout") if key in settings}
     if "d_edge" in inspect.signature(model).parameters:
         options["d_edge"] = d_edge
-    return model(d_in, d_out, **options)
+    return model(d_in, d_out, **options, **form.arguments)

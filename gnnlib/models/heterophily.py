@@ -118,13 +118,16 @@ class FAGCN(Model):
 
     def forward(self, x: Any, graph: Graph) -> Tensor:
         h = start = self.finish(self.stem(ops.dropout(x, self.dropout, self.training)))
-        edges = ring(graph, 1)
+        edges = self.edges(graph)
         for gate, bias in zip(self.gates, self.biases, strict=True):
             target, source = ops.linear(h, gate).chunk(2, dim=1)
             weights = ops.edge_sum(edges.pattern, target + bias, source).tanh() * edges.values[:, None]
             weights = ops.dropout(weights, self.dropout, self.training)
             h = ops.aggregate(edges.pattern, weights, h).add_(start, alpha=self.epsilon)
         return self.head(h)
+
+    def edges(self, graph: Graph) -> Sparse:
+        return ring(graph, 1)
 
 
 def ring(graph: Graph, hops: int) -> Sparse:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from gnnlib.models.architectures import STACK_OPTIONS, Architecture, cgp, pitfalls_code
+
 Settings = dict[str, Any]
 
 
@@ -34,6 +36,7 @@ class Entry:
     footprint: Footprint = Footprint()
     revision: int = 1
     has_weights: bool = True  # without any, recipes and the optimiser's settings do not apply
+    architectures: dict[str, Architecture] = field(default_factory=dict)  # its other forms, by name
 
 
 BOTH = ("node", "graph")
@@ -87,10 +90,18 @@ MODELS: dict[str, Entry] = {
         rings=True,
     ),
     "gapformer-no-pooling": _gapformer("Gapformer (w/o GP)", pooling="none"),
-    "mlp": Entry("MLP", "classic:MLP", STACK | {"input_dropout": 0.0}, levels=BOTH),
-    "gcn": Entry("GCN", "classic:GCN", STACK, levels=BOTH),
-    "sage": Entry("GraphSAGE", "classic:SAGE", STACK, levels=BOTH),
-    "gat": Entry("GAT", "classic:GAT", STACK | ATTENTION, {"lr": 5e-3}, BOTH),
+    "mlp": Entry(
+        "MLP",
+        "classic:MLP",
+        STACK | {"input_dropout": 0.0},
+        levels=BOTH,
+        architectures=cgp("MLP", "dropout", *STACK_OPTIONS),
+    ),
+    "gcn": Entry("GCN", "classic:GCN", STACK, levels=BOTH, architectures=pitfalls_code("gcn")),
+    "sage": Entry("GraphSAGE", "classic:SAGE", STACK, levels=BOTH, architectures=pitfalls_code("sage")),
+    "gat": Entry(
+        "GAT", "classic:GAT", STACK | ATTENTION, {"lr": 5e-3}, BOTH, architectures=pitfalls_code("gat")
+    ),
     "gatv2": Entry("GATv2", "attention:GATv2", ATTENTION, {"lr": 5e-3}, footprint=Footprint(edge=3)),
     "supergat": Entry(
         "SuperGAT",
@@ -100,12 +111,22 @@ MODELS: dict[str, Entry] = {
         footprint=Footprint(edge=2),
     ),
     "gatedgcn": Entry("GatedGCN", "propagation:GatedGCN", PLAIN, footprint=Footprint(20)),
-    "appnp": Entry("APPNP", "propagation:APPNP", PLAIN | {"hops": 10, "teleport": 0.1}),
+    "appnp": Entry(
+        "APPNP", "propagation:APPNP", PLAIN | {"hops": 10, "teleport": 0.1}, architectures=cgp("APPNP")
+    ),
     "gcnii": Entry("GCNII", "propagation:GCNII", PLAIN | {"layers": 16, "alpha": 0.2, "theta": 0.5}),
-    "gprgnn": Entry("GPRGNN", "propagation:GPRGNN", PLAIN | {"hops": 10, "teleport": 0.1}),
+    "gprgnn": Entry(
+        "GPRGNN", "propagation:GPRGNN", PLAIN | {"hops": 10, "teleport": 0.1}, architectures=cgp("GPRGNN")
+    ),
     "mixhop": Entry("MixHop", "heterophily:MixHop", PLAIN | {"hops": 2}, footprint=Footprint(20)),
-    "h2gcn": Entry("H2GCN", "heterophily:H2GCN", PLAIN, footprint=Footprint(16, ball=8)),
-    "fagcn": Entry("FAGCN", "heterophily:FAGCN", PLAIN | {"epsilon": 0.3}),
+    "h2gcn": Entry(
+        "H2GCN",
+        "heterophily:H2GCN",
+        PLAIN,
+        footprint=Footprint(16, ball=8),
+        architectures=cgp("H2GCN", "layers"),
+    ),
+    "fagcn": Entry("FAGCN", "heterophily:FAGCN", PLAIN | {"epsilon": 0.3}, architectures=cgp("FAGCN")),
     "fsgnn": Entry(
         "FSGNN",
         "fsgnn:FSGNN",

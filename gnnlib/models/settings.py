@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gnnlib.errors import InputError, match_name
+from gnnlib.models.architectures import OURS
 from gnnlib.models.registry import MODELS, Entry, Settings
 from gnnlib.parsing import parse_value
 
@@ -12,7 +13,9 @@ TRAINING_REVISION = 1
 
 # At these values a setting has no effect, and it is left out of a run's key.
 # A setting added to a released version goes here, so that existing records keep their keys.
-NEUTRAL: Settings = {"loss": "cross-entropy", "adjust": 0.0, "threshold": "none"}
+REMEDIES: Settings = {"loss": "cross-entropy", "adjust": 0.0, "threshold": "none"}
+GRAPH_DATA: Settings = {"graph_split": "dataset", "one_hot_degrees": False}
+NEUTRAL: Settings = REMEDIES | GRAPH_DATA | {"architecture": OURS}
 
 TRAINING: Settings = {
     "epochs": 200,
@@ -23,14 +26,15 @@ TRAINING: Settings = {
     "warmup": 0.0,  # a share of the epochs
     "normalise": False,  # scale each node's features to sum to one
     "symmetrise": True,
-} | NEUTRAL
-GRAPH_LEVEL: Settings = {"batch_size": 128, "readout": "mean"}
+} | REMEDIES
+GRAPH_LEVEL: Settings = {"batch_size": 128, "readout": "mean"} | GRAPH_DATA
 
 CHOICES = {
     "optimizer": ("adam", "adamw"),
     "schedule": ("constant", "cosine", "linear"),
-    "loss": ("cross-entropy", "weighted", "balanced-softmax"),
-    "threshold": ("none", "validation"),
+    "loss": ("cross-entropy", "weighted", "balanced-softmax", "binary"),
+    "threshold": ("none", "validation", "macro-f1"),
+    "graph_split": ("dataset", "pitfalls-code"),
     "readout": ("mean", "add"),
     "norm": ("none", "batch", "layer"),
     "scope": ("global", "local", "hybrid"),
@@ -50,15 +54,30 @@ def resolve(entry: Entry, level: str, *layers: Mapping[str, Any]) -> Settings:
         others = ", ".join(name for name, other in MODELS.items() if level in other.levels)
         raise InputError(f"{entry.label} does not classify {level}s. These do: {others}.")
     settings = TRAINING | (GRAPH_LEVEL if level == "graph" else {}) | entry.options | entry.training
+    if entry.architectures:
+        settings["architecture"] = OURS
     for layer in layers:
         for given, value in layer.items():
             name = match_name(given, settings, f"{entry.label} setting")
             settings[name] = checked(name, value, settings[name])
+    if entry.architectures:
+        settings = _in_its_architecture(entry, level, settings, layers[-1] if layers else {})
     if not entry.has_weights and (idle := [key for key in NEED_WEIGHTS if settings[key] != TRAINING[key]]):
         raise InputError(f"{entry.label} has no weights to train, so {idle[0]} would change nothing.")
     if "heads" in entry.options and entry.path.count(".") == 0 and settings["hidden"] % settings["heads"]:
         raise InputError(f"hidden={settings['hidden']} must be a multiple of heads={settings['heads']}.")
     return dict(sorted(settings.items()))
+
+
+def _in_its_architecture(entry: Entry, level: str, settings: Settings, asked: Mapping[str, Any]) -> Settings:
+    """`settings` without the options that its architecture lacks. It is an error to have `asked` for one."""
+    choices = [OURS, *(name for name, form in entry.architectures.items() if form.level == level)]
+    name = match_name(settings["architecture"], choices, f"architecture of {entry.label} for {level}s")
+    lacks = () if name == OURS else entry.architectures[name].lacks
+    for given in asked:
+        if match_name(given, settings, "setting") in lacks:
+            raise InputError(f"{entry.label} with architecture={name} has no option {given!r}.")
+    return {key: value for key, value in settings.items() if key not in lacks} | {"architecture": name}
 
 
 def checked(name: str, value: Any, default: Any) -> Any:

@@ -1,15 +1,17 @@
 """The experiments of Gapformer (Liu et al., IJCAI 2023): its grids, and its printed numbers."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from gnnlib.errors import match_name
 from gnnlib.models.registry import MODELS, Settings
 from gnnlib.papers.grids import Plan, level_of, make_cell, pick_datasets, pick_models
-from gnnlib.papers.recipes import recipe_settings
+from gnnlib.papers.recipes import HYPOTHESIS, recipe_settings
 from gnnlib.runs.identity import model_entry
 from gnnlib.runs.spec import Cell
 
@@ -24,6 +26,7 @@ HOMOPHILIC = ("cora", "citeseer", "pubmed", "dblp", "photo", "physics", "cs", "c
 WEBKB = ("cornell-2020", "cornell", "texas", "wisconsin")
 HETEROPHILIC = (*WEBKB, "actor")
 
+RECIPES = ("gapformer", "gapformer-normalised")
 ONE_WIDTH = {"hidden": (64,)}
 PAPER = Plan(runs=10, search={"hidden": (64, 128, 256)})
 
@@ -85,11 +88,31 @@ def _accuracy_table(
     models: Sequence[str] | None = None,
     runs: int | None = None,
     epochs: int | None = None,
+    recipe: str = "gapformer",
 ) -> list[Cell]:
-    cell = partial(make_cell, recipe="gapformer", profile=profile, paper=PAPER, runs=runs, epochs=epochs)
+    normalised = match_name(recipe, RECIPES, "recipe for this paper") == "gapformer-normalised"
     asked_for = pick_models(models, ())
+
+    def cell(model: str, dataset: str) -> Cell:
+        paper, laptop = PAPER, laptop_plan(model, dataset)
+        if normalised and model == "gat":  # CGP's GAT has eight heads of eight, whatever the width
+            paper, laptop = (replace(plan, search=ONE_WIDTH) for plan in (paper, laptop))
+        if normalised and dataset not in WEBKB:
+            laptop = replace(laptop, runs=3)
+        made = make_cell(
+            model,
+            dataset,
+            recipe=recipe,
+            profile=profile,
+            paper=paper,
+            laptop=laptop,
+            runs=runs,
+            epochs=epochs,
+        )
+        return replace(made, departures=(HYPOTHESIS, *made.departures)) if normalised else made
+
     return [
-        cell(model, dataset, laptop=laptop_plan(model, dataset))
+        cell(model, dataset)
         for model in node_models(models, own_models)
         for dataset in node_datasets(datasets, own_datasets)
         if model not in FULL_ATTENTION or dataset in WEBKB or model in asked_for
@@ -111,8 +134,9 @@ def _ablation(
     wanted = node_models(models, own)
     rows = [(name, model, fixed) for name, (model, fixed) in variants.items() if model in wanted]
     rows += [("", model, {}) for model in wanted if model not in own]
-    # Cora stands in for Pubmed, of which the committed records have no runs.
-    graphs = ["texas", "citeseer", *["cora"] * (profile == "laptop"), "pubmed"]
+    graphs = ["texas", "citeseer", "cora", "pubmed"]
+    if profile != "laptop":
+        graphs.remove("cora")  # our addition
     return [
         cell(model, dataset, laptop=Plan(10 if dataset in WEBKB else 5, ONE_WIDTH), fixed=fixed, variant=name)
         for name, model, fixed in rows

@@ -14,14 +14,24 @@ from gnnlib.models.registry import MODELS
 from gnnlib.papers.grids import Plan, level_of, make_cell, pick_datasets, pick_models
 from gnnlib.parameters import PROFILES
 from gnnlib.runs.spec import Cell
+from gnnlib.runs.store import Store
+from gnnlib.runs.survey import Survey, identified
 
 MPNNS = ("gcn", "sage", "gat")
 EVERY_MODEL = (*MPNNS, "fsgnn", "sgformer", "nodeformer", "graphgps", "subgraphormer", "gapformer")
+SHOWN = (*EVERY_MODEL, "label-propagation")
 
 MULTI_CLASS = ("squirrel-filtered", "collab", "amazon-ratings", "ogbn-arxiv", "actor", "photo")
 BINARY = ("ogbg-molhiv", "cox2", "questions", "minesweeper", "tolokers")
 ADDED = ("actor", "photo", "minesweeper", "tolokers")  # ours, not the paper's
 BENCHMARKS = tuple(name for name in MULTI_CLASS + BINARY if name not in ADDED)
+
+# Until a store has runs of an official dataset, these models are shown on its stand-in.
+STAND_INS = {"amazon-ratings-partial": MPNNS, "ogbn-arxiv-structure": ("label-propagation",)}
+
+RECIPES = ("auto", "pitfalls", "pitfalls-code")
+CODE_ONLY = ("amazon-ratings-partial",)  # `auto` gives these the released code's recipe, complete or not
+OUR_READING = "built from our reading of the paper's text, not as in its released code"
 
 
 def published(what: str) -> pd.DataFrame:
@@ -69,11 +79,14 @@ def customary_metric(dataset: str) -> str:
 def title(dataset: str) -> str:
     """A dataset's printed name, which says so if the paper does not use it."""
     label = DATASETS[dataset].label if dataset in DATASETS else Path(dataset).name
-    return label if dataset in BENCHMARKS else f"{label} (our addition)"
+    return label if dataset in (*BENCHMARKS, *STAND_INS) else f"{label} (our addition)"
 
 
 def paper_plan(model: str, dataset: str) -> Plan:
     """Appendix C. The widths and epochs are in the recipe. The paper does not give its number of runs."""
+    splits = DATASETS[dataset].fixed_splits if dataset in DATASETS else 0
+    if model == "label-propagation":  # it draws nothing at random, so one run a split says all
+        return Plan(splits or 5)
     search: dict[str, Sequence[Any]] = {}
     if level_of(dataset) == "graph":
         if model in MPNNS:
@@ -87,11 +100,13 @@ def paper_plan(model: str, dataset: str) -> Plan:
         search = {"layers": (1, 3, 5), "features": ("all", "homophily", "heterophily")}
     elif model in ("sgformer", "nodeformer"):
         search = {"layers": (1, 5)}
-    return Plan(10 if dataset in DATASETS and DATASETS[dataset].fixed_splits == 10 else 5, search)
+    return Plan(10 if splits == 10 else 5, search)
 
 
 def laptop_plan(model: str, dataset: str) -> Plan:
     """What two cores can afford. Where Appendix E names a pair, `_cell` keeps just that of this search."""
+    if model == "label-propagation":
+        return paper_plan(model, dataset)
     search = paper_plan(model, dataset).search
     if dataset == "squirrel-filtered":
         return Plan(3, search, epochs=500)
@@ -106,20 +121,43 @@ def laptop_plan(model: str, dataset: str) -> Plan:
     return Plan(3, search, epochs=epochs, over_budget=too_slow)
 
 
+def code_plans(model: str, dataset: str) -> tuple[Plan, Plan]:
+    """The released code's protocol, and what two cores can afford of it."""
+    paper, laptop = paper_plan(model, dataset), laptop_plan(model, dataset)
+    if model != "label-propagation":
+        paper = replace(paper, runs=3 if level_of(dataset) == "graph" else 10)
+    if model not in MPNNS:
+        return paper, laptop
+    if dataset == "squirrel-filtered":
+        return paper, replace(paper, search_runs=3)
+    if dataset in ("amazon-ratings", "amazon-ratings-partial"):
+        return paper, replace(laptop, epochs=1000)
+    if dataset in ("ogbg-molhiv", "collab"):  # its GAT is 1,024 wide
+        return paper, replace(laptop, epochs=100, over_budget=model == "gat")
+    if (model, dataset) == ("gat", "cox2"):
+        return paper, replace(laptop, search={"layers": (1, 3), "readout": ("mean",)})
+    return paper, laptop
+
+
 @cache
 def _pair(model: str, dataset: str) -> set[tuple[int, str]]:
     rows = published("pairs").query("model == @model and dataset == @dataset")
     return set(zip(rows["layers"], rows["readout"], strict=True))
 
 
-def _cell(model: str, dataset: str, profile: str, runs: int | None, epochs: int | None) -> Cell:
+def _cell(
+    model: str, dataset: str, recipe: str, profile: str, runs: int | None = None, epochs: int | None = None
+) -> Cell:
+    paper, laptop = paper_plan(model, dataset), laptop_plan(model, dataset)
+    if recipe == "pitfalls-code":
+        paper, laptop = code_plans(model, dataset)
     cell = make_cell(
         model,
         dataset,
-        recipe="pitfalls",
+        recipe=recipe,
         profile=profile,
-        paper=paper_plan(model, dataset),
-        laptop=laptop_plan(model, dataset),
+        paper=paper,
+        laptop=laptop,
         runs=runs,
         epochs=epochs,
         metric=customary_metric(dataset),
@@ -133,6 +171,43 @@ def _cell(model: str, dataset: str, profile: str, runs: int | None, epochs: int 
     )
 
 
+def _belongs(model: str, dataset: str, profile: str) -> bool:
+    """Whether a grid has this cell when nobody names its model."""
+    if dataset in STAND_INS:
+        return model in STAND_INS[dataset]
+    if model == "gapformer":
+        return (dataset, profile) == ("cox2", "laptop")
+    return model in MPNNS or (model != "label-propagation" and dataset not in ADDED)
+
+
+def _classifies(model: str, dataset: str) -> bool:
+    return model not in MODELS or level_of(dataset) in MODELS[model].levels
+
+
+def _best_recipe(dataset: str, profile: str, store: Store) -> str:
+    """`pitfalls-code` if the store holds its whole grid on this dataset, and otherwise `pitfalls`."""
+    models = [name for name in SHOWN if _classifies(name, dataset) and _belongs(name, dataset, profile)]
+    cells = identified(_cell(model, dataset, "pitfalls-code", profile) for model in models)
+    complete = all(Survey(cell, store).state in ("done", "over-budget", "out-of-memory") for cell in cells)
+    return "pitfalls-code" if complete or dataset in CODE_ONLY else "pitfalls"
+
+
+def _with_stand_ins(datasets: Sequence[str], store: Store) -> list[str]:
+    """`datasets`, each followed by its stand-in unless the store has a finished run of the official one."""
+    names = []
+    for name in datasets:
+        names.append(name)
+        stand_ins = [other for other in STAND_INS if DATASETS[other].stands_in_for == name]
+        if stand_ins and not _has_runs(name, store):
+            names += stand_ins
+    return names
+
+
+def _has_runs(dataset: str, store: Store) -> bool:
+    found = (records for model in SHOWN for records in store.find(dataset, model).values())
+    return any(record["state"] == "done" for records in found for record in records)
+
+
 def _grid(
     own_datasets: Sequence[str],
     own_models: Sequence[str],
@@ -142,34 +217,40 @@ def _grid(
     models: Sequence[str] | None = None,
     runs: int | None = None,
     epochs: int | None = None,
+    recipe: str = "pitfalls",
+    store: str | Path | None = None,
 ) -> list[Cell]:
-    """Our additions are in the laptop profile only, unless they are asked for by name."""
+    """The cells of one figure. Our additions are in the laptop profile only, unless they are named.
+
+    `recipe="auto"` takes the released code's recipe on each dataset where `store` holds its whole grid.
+    Given a `store`, stand-ins join the datasets of which it has no runs.
+    """
     profile = match_name(profile, PROFILES, "profile")
-    asked_for = pick_models(models, ())
+    recipe = match_name(recipe, RECIPES, "recipe for this paper")
+    records, asked_for = Store(store), pick_models(models, ())
     metrics = {customary_metric(name) for name in own_datasets}
-    names = pick_datasets(
-        datasets, [name for name in own_datasets if profile == "laptop" or name not in ADDED]
-    )
+    defaults = [name for name in own_datasets if profile == "laptop" or name not in ADDED]
+    if store is not None and profile == "laptop":
+        defaults = _with_stand_ins(defaults, records)
 
-    def wanted(model: str, dataset: str) -> bool:
-        if level_of(dataset) not in (MODELS[model].levels if model in MODELS else ("node", "graph")):
-            return False
-        if model in asked_for or model in MPNNS:
-            return True
-        return (dataset, profile) == ("cox2", "laptop") if model == "gapformer" else dataset not in ADDED
+    cells = []
+    for dataset in pick_datasets(datasets, defaults):
+        if customary_metric(dataset) not in metrics:
+            continue
+        used = _best_recipe(dataset, profile, records) if recipe == "auto" else recipe
+        for model in pick_models(models, own_models):
+            if _classifies(model, dataset) and (model in asked_for or _belongs(model, dataset, profile)):
+                cell = _cell(model, dataset, used, profile, runs, epochs)
+                if (recipe, used) == ("auto", "pitfalls") and model in MPNNS:
+                    cell = replace(cell, departures=(*cell.departures, OUR_READING))
+                cells.append(cell)
+    return cells
 
-    return [
-        _cell(model, dataset, profile, runs, epochs)
-        for dataset in names
-        for model in pick_models(models, own_models)
-        if customary_metric(dataset) in metrics and wanted(model, dataset)
-    ]
 
-
-figure1 = partial(_grid, MULTI_CLASS, EVERY_MODEL)
-figure2 = partial(_grid, BINARY, EVERY_MODEL)
+figure1 = partial(_grid, MULTI_CLASS, SHOWN)
+figure2 = partial(_grid, BINARY, SHOWN)
 figure3 = partial(_grid, MULTI_CLASS + BINARY, MPNNS)
-figure4 = partial(_grid, MULTI_CLASS + BINARY, EVERY_MODEL)
+figure4 = partial(_grid, MULTI_CLASS + BINARY, SHOWN)
 appendix_e = partial(_grid, ("questions", "ogbg-molhiv", "ogbn-arxiv", "collab"), MPNNS)
 
 NOTEBOOKS: dict[str, Callable[..., list[Cell]]] = {

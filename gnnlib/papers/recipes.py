@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gnnlib.errors import match_name
+from gnnlib.data.catalog import DATASETS
+from gnnlib.errors import InputError, match_name
 from gnnlib.models.registry import MODELS, Entry, Settings
 from gnnlib.models.settings import resolve
 
-RECIPES = ("gapformer", "pitfalls")
+RECIPES = ("gapformer", "gapformer-normalised", "pitfalls", "pitfalls-code")
+HYPOTHESIS = "gapformer-normalised is our hypothesis about how the paper trained, not its stated protocol"
 
 _RESIDUAL_STACK: Settings = {
     "layers": 3,
@@ -49,6 +51,19 @@ _BY_DATASET: dict[str, dict[str, Settings]] = {
     "nagphormer": {"cora": {"lr": 0.01}, "citeseer": {"hops": 7}, "pubmed": {"hops": 7}},
 }
 
+# The settings in CGP, another project by Gapformer's first author. They were fixed before any run.
+_CGP: dict[str, Settings] = {
+    "mlp": {"architecture": "cgp"},
+    "gcn": {"input_dropout": 0.0},
+    "gat": {"attention_dropout": 0.0, "lr": 0.01},
+    "appnp": {"architecture": "cgp"},
+    "gcnii": {"layers": 20, "alpha": 0.1, "theta": 0.5},
+    "mixhop": {"dropout": 0.0},
+    "h2gcn": {"architecture": "cgp", "dropout": 0.1},
+    "fagcn": {"architecture": "cgp", "layers": 1, "epsilon": 0.1, "dropout": 0.0},
+    "gprgnn": {"architecture": "cgp", "teleport": 0.1, "lr": 0.01},
+}
+
 
 def recipe_settings(
     model: str | Entry,
@@ -57,19 +72,65 @@ def recipe_settings(
     recipe: str | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Settings:
-    """The full settings of a model in a paper's recipe. A user's own model comes as its `Entry`."""
+    """The full settings of `model` on `dataset` under `recipe`, with `overrides` applied last.
+
+    `model` is a registry name, or the `Entry` of a user's own model. `level` is "node" or "graph", and
+    the default recipe is `gapformer` for nodes and `pitfalls` for graphs.
+    """
     name = match_name(model, MODELS, "model") if isinstance(model, str) else ""
     entry = MODELS[name] if isinstance(model, str) else model
     recipe = match_name(recipe or ("gapformer" if level == "node" else "pitfalls"), RECIPES, "recipe")
-    if recipe == "gapformer":
-        paper: Settings = {"epochs": 200, "dropout": 0.5, "weight_decay": 5e-4}
-        paper |= _BY_DATASET.get(name, {}).get(dataset, {})
-    else:
-        epochs = 2000 if level == "node" else 100 if dataset == "ogbg-molhiv" else 300
-        paper = {"hidden": 128, "epochs": epochs} | _PITFALLS.get(name, {})
-        if not name:  # a user's model is compared with GCN, so it is trained like GCN
-            paper |= {key: _RESIDUAL_STACK[key] for key in ("dropout", "lr", "weight_decay")}
-    if not entry.has_weights:
-        paper = {}
+    rule = {
+        "gapformer": _gapformer,
+        "gapformer-normalised": _gapformer_normalised,
+        "pitfalls": _pitfalls,
+        "pitfalls-code": _pitfalls_code,
+    }[recipe]
+    paper = rule(name, dataset, level) if entry.has_weights else {}
     defaults = resolve(entry, level)
     return resolve(entry, level, {key: paper[key] for key in paper if key in defaults}, overrides or {})
+
+
+# In the functions below, `name` is empty for a user's own model.
+
+
+def _gapformer(name: str, dataset: str, level: str) -> Settings:
+    return {"epochs": 200, "dropout": 0.5, "weight_decay": 5e-4} | _BY_DATASET.get(name, {}).get(dataset, {})
+
+
+def _gapformer_normalised(name: str, dataset: str, level: str) -> Settings:
+    if level == "graph":
+        raise InputError("The recipe gapformer-normalised is for node tasks. For graphs, choose another.")
+    settings = _gapformer(name, dataset, level) | _CGP.get(name, {})
+    if dataset in ("ogbn-arxiv", "ogbn-arxiv-structure"):  # the one graph that CGP symmetrises and leaves raw
+        return settings
+    return settings | {"normalise": True, "symmetrise": False}
+
+
+def _pitfalls(name: str, dataset: str, level: str) -> Settings:
+    epochs = 2000 if level == "node" else 100 if dataset == "ogbg-molhiv" else 300
+    settings = {"hidden": 128, "epochs": epochs} | _PITFALLS.get(name, {})
+    if not name:  # a user's model is compared with GCN, so it is trained like GCN
+        settings |= {key: _RESIDUAL_STACK[key] for key in ("dropout", "lr", "weight_decay")}
+    return settings
+
+
+def _pitfalls_code(name: str, dataset: str, level: str) -> Settings:
+    """Every model is scored as the released code scores. Only its GCN, GraphSAGE and GAT are built as there."""
+    settings, info = _pitfalls(name, dataset, level), DATASETS.get(dataset)
+    if level == "graph" and not (info and info.fixed_splits):
+        settings["graph_split"] = "pitfalls-code"
+    if level == "graph" and info and info.n_classes == 2:
+        settings["threshold"] = "macro-f1"
+    if name not in ("gcn", "sage", "gat", ""):
+        return settings
+
+    settings |= {"weight_decay": 5e-4, "batch_size": 32, "one_hot_degrees": dataset == "collab"}
+    if dataset == "questions":
+        settings["loss"] = "binary"
+    if name:
+        graphs = "pitfalls-molecules" if dataset == "ogbg-molhiv" else "pitfalls-graphs"
+        settings["architecture"] = "pitfalls-nodes" if level == "node" else graphs
+    if (name, level) == ("gat", "graph"):
+        settings |= {"heads": 8, "attention_dropout": 0.2}
+    return settings

@@ -26,9 +26,10 @@ class Fit:
         self._cell, self._classes = cell, survey.data.loaded.classes
         self._rows: list[dict[str, Any]] = []
         self._tallies: list[dict] = []
+        dataset = survey.data.loaded.for_run(self.settings)
         for seed in cell.seeds:
             run = survey.run(survey.chosen, seed)
-            row = {"split": survey.data.loaded.split(seed).index, "seed": seed, "key": run.key}
+            row = {"split": dataset.split(seed).index, "seed": seed, "key": run.key}
             record = survey.finished(run)
             if result := record and selection(record, cell.metric):
                 self._tallies.append(result["test"])

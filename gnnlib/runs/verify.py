@@ -132,7 +132,7 @@ def _load(source: str, edges: str | None = None) -> Dataset | None:
 
 def _split_problems(record: Record, dataset: Dataset) -> list[str]:
     """What can be checked without training, and so in a long run too."""
-    split = dataset.split(record["seed"])
+    split = dataset.for_run(record["settings"]).split(record["seed"])
     if (split.index, split.checksum) != (record["split"], record.get("split_checksum")):
         return ["its split is not the one that its seed gives"]
     for part in ("val", "test"):

@@ -81,7 +81,7 @@ def _attempt(job: Job, device: str) -> Reply:
         seconds = round(epoch * run.settings["epochs"], 3)
         reason = f"about {duration(seconds)} a run ({len(ticks)} epochs timed on {made['device']})"
         return Reply(run_record(run, "over-budget", reason=reason, seconds=seconds, provenance=made))
-    split = dataset.split(run.seed)
+    split = dataset.for_run(run.settings).split(run.seed)
     record = run_record(
         run,
         "done",
@@ -124,6 +124,7 @@ def train_run(
     **options: Any,
 ) -> Outcome:
     """Build the run's model, give it the encodings that it needs, and train it. `options` go to `train`."""
+    dataset = dataset.for_run(run.settings)
     settings, split = run.settings, dataset.split(run.seed)
     graph = dataset.graph(settings["symmetrise"])
     d_in, d_out = dataset.num_features, dataset.num_classes
