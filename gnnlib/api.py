@@ -9,6 +9,7 @@ from typing import Any
 from gnnlib.data.dataset import Dataset
 from gnnlib.errors import InputError, TooLargeError, match_name
 from gnnlib.metrics import METRICS
+from gnnlib.papers.recipes import recipe_note
 from gnnlib.papers.search import SEARCH_RUNS, search_space
 from gnnlib.runs.fitted import Fit
 from gnnlib.runs.identity import Source, identify, locate
@@ -71,7 +72,7 @@ def fit(
         if predictions is not None:
             grid.train([winner], keep_logits=True)
 
-    result = Fit(Survey(cell, grid.store), trained=set(grid.replies))
+    result = Fit(Survey(cell, grid.store), trained=set(grid.replies), note=recipe_note(recipe))
     survey = Survey(winner, grid.store)
     replies = {seed: grid.replies.get(survey.run(0, seed).key) for seed in cell.seeds}
     if not survey.done:

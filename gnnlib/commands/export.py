@@ -27,15 +27,17 @@ from gnnlib.errors import InputError
 @store_option
 def export(file: Path, select: str | None, kind: str, store: Path | None) -> None:
     """Write the records to FILE as one CSV table, each run with the command that repeats it."""
-    from gnnlib.papers import beyond, gapformer, pitfalls
+    from gnnlib.papers.notebooks import GRIDS, notebook_cells
     from gnnlib.runs.export import other_table, run_table
     from gnnlib.runs.store import Store
 
     if not file.parent.is_dir():
         raise InputError(f"Cannot write {file}: there is no folder {file.parent}.")
     if kind == "run":
-        grids = gapformer.NOTEBOOKS | pitfalls.NOTEBOOKS | beyond.NOTEBOOKS
-        table = run_table(Store(store), {name: grid("laptop") for name, grid in grids.items()}, select)
+        records = Store(store)
+        table = run_table(
+            records, {name: notebook_cells(name, "laptop", records.root) for name in GRIDS}, select
+        )
     else:
         table = other_table([record for record in Store(store).require() if record["kind"] == kind])
     with written_whole(file) as out:

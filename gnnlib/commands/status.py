@@ -18,18 +18,17 @@ from gnnlib.errors import InputError
 @json_option
 def status(profile: str, only: str, store: Path | None, as_json: bool) -> None:
     """Show each notebook's cells and their states, as the store has them."""
-    from gnnlib.papers import beyond, gapformer, pitfalls
+    from gnnlib.papers.notebooks import GRIDS, notebook_cells
     from gnnlib.runs.store import Store
     from gnnlib.runs.survey import Survey, identified
 
-    grids = gapformer.NOTEBOOKS | pitfalls.NOTEBOOKS | beyond.NOTEBOOKS
-    if not (names := [name for name in grids if only in name]):
+    if not (names := [name for name in GRIDS if only in name]):
         raise InputError(
-            f"No notebook that trains has {only!r} in its path. These train: {', '.join(grids)}."
+            f"No notebook that trains has {only!r} in its path. These train: {', '.join(GRIDS)}."
         )
     records, cells = Store(store), []
     for name in names:
-        for cell in identified(grids[name](profile)):
+        for cell in identified(notebook_cells(name, profile, records.root)):
             survey = Survey(cell, records)
             cells.append(
                 {

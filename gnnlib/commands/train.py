@@ -23,8 +23,10 @@ COUNT = click.IntRange(min=1)
 @click.option("--edges", type=FILE, help="Your graph's edges: source, target.")
 @click.option(
     "--recipe",
-    metavar="gapformer|pitfalls",
-    help="Whose protocol to follow.  [default: gapformer for nodes, pitfalls for graphs]",
+    metavar="NAME",
+    help="Whose protocol to follow: gapformer, pitfalls, pitfalls-code (that paper's released code) or "
+    "gapformer-normalised (our hypothesis about that paper).  "
+    "[default: gapformer for nodes, pitfalls for graphs]",
 )
 @click.option("--runs", type=COUNT, default=3, show_default=True, help="Each has its own seed and split.")
 @click.option(

@@ -33,7 +33,7 @@ def draw_roles(rule: str, y: np.ndarray, seed: int) -> np.ndarray:
 
 
 def pitfalls_code_roles(y: np.ndarray) -> np.ndarray:
-    """The one split of the Pitfalls paper's code: a shuffle with seed 42, then a tenth each to test and validate."""
+    """The Pitfalls code's one split: after a shuffle with seed 42, a tenth to test and one to validate."""
     order = list(range(len(y)))
     random.Random(42).shuffle(order)
     masks = np.zeros((3, len(y)), dtype=bool)

@@ -9,7 +9,7 @@ STACK_OPTIONS = ("stem", "norm", "residual", "input_dropout")
 
 @dataclass(frozen=True)
 class Architecture:
-    """The class at `path` is built with `arguments`, and with the model's options but for those it `lacks`."""
+    """The class at `path` is built with `arguments`, and the model's options except those it `lacks`."""
 
     path: str
     level: str = "node"

@@ -10,6 +10,7 @@ import pandas as pd
 
 from gnnlib.data.catalog import DATASETS
 from gnnlib.errors import match_name
+from gnnlib.models.architectures import OURS
 from gnnlib.models.registry import MODELS
 from gnnlib.papers.grids import Plan, level_of, make_cell, pick_datasets, pick_models
 from gnnlib.parameters import PROFILES
@@ -245,6 +246,16 @@ def _grid(
                     cell = replace(cell, departures=(*cell.departures, OUR_READING))
                 cells.append(cell)
     return cells
+
+
+def recipes_shown(cells: Sequence[Cell]) -> str:
+    """A line for each recipe, naming the datasets on which it built these cells' GCN, GraphSAGE and GAT."""
+    built = {cell.dataset: cell.configs[0]["architecture"] for cell in cells if cell.model in MPNNS}
+    by_recipe = {
+        "pitfalls-code": [name for name, form in built.items() if form != OURS],
+        "pitfalls": [name for name, form in built.items() if form == OURS],
+    }
+    return "\n".join(f"Recipe {recipe}: {', '.join(names)}." for recipe, names in by_recipe.items() if names)
 
 
 figure1 = partial(_grid, MULTI_CLASS, SHOWN)

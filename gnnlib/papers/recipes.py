@@ -1,4 +1,4 @@
-"""How each paper trains a model. `docs/models.md` gives the reasons where a paper is silent."""
+"""How each paper trains a model. `docs/recipes.md` gives the reasons where a paper is silent."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -91,6 +91,12 @@ def recipe_settings(
     return resolve(entry, level, {key: paper[key] for key in paper if key in defaults}, overrides or {})
 
 
+def recipe_note(recipe: str | None) -> str | None:
+    """The sentence that goes with any score made under `recipe`, if it needs one."""
+    hypothetical = recipe is not None and match_name(recipe, RECIPES, "recipe") == "gapformer-normalised"
+    return f"The recipe {HYPOTHESIS}." if hypothetical else None
+
+
 # In the functions below, `name` is empty for a user's own model.
 
 
@@ -116,7 +122,7 @@ def _pitfalls(name: str, dataset: str, level: str) -> Settings:
 
 
 def _pitfalls_code(name: str, dataset: str, level: str) -> Settings:
-    """Every model is scored as the released code scores. Only its GCN, GraphSAGE and GAT are built as there."""
+    """Every model is scored as in the released code. Only GCN, GraphSAGE and GAT are built as there."""
     settings, info = _pitfalls(name, dataset, level), DATASETS.get(dataset)
     if level == "graph" and not (info and info.fixed_splits):
         settings["graph_split"] = "pitfalls-code"

@@ -1,6 +1,5 @@
 """The options of `./run_all.sh`, and the rebuild that it runs."""
 
-import importlib
 import os
 import sys
 import time
@@ -19,7 +18,6 @@ from gnnlib.rebuild import notebooks
 from gnnlib.rebuild.checks import run_checks
 from gnnlib.rebuild.pages import pages
 
-PAPERS = ("gapformer", "pitfalls", "beyond")
 LAST = "beyond/claims"  # it gathers the verdicts that the other notebooks save
 
 
@@ -102,20 +100,18 @@ def _absolute(value: str) -> str:
 
 def dry_run(paths: Mapping[str, Path], given: Mapping[str, Any]) -> None:
     """One list for all the notebooks, since they share runs."""
+    from gnnlib.papers.notebooks import GRIDS, notebook_cells
     from gnnlib.runs.collect import collect
 
-    grids: dict[str, Any] = {}
-    for paper in PAPERS:
-        grids |= importlib.import_module(f"gnnlib.papers.{paper}").NOTEBOOKS
+    store = given.get("store") or ROOT / "results"
     cells, others = [], []
     for name, path in paths.items():
         taken = notebooks.declared(path)
-        if name in grids:
-            overrides = {key: given[key] for key in OVERRIDES if key in given and key in taken}
-            cells += grids[name](given.get("profile", "laptop"), **overrides)
+        if name in GRIDS:
+            overrides = {key: given[key] for key in (*OVERRIDES, "recipe") if key in given and key in taken}
+            cells += notebook_cells(name, given.get("profile", "laptop"), store, **overrides)
         elif "train" in taken:
             others.append(name)
-    store = given.get("store") or ROOT / "results"
     collect(cells, store=store, dry_run=True, jobs=given.get("jobs"), shard=given.get("shard"))
     if others:
         click.echo(f"Not in the estimate: the counts, timings and live runs of {', '.join(others)}.")

@@ -23,6 +23,7 @@ LINEAR_SLOPE = 1.25  # growth counts as linear below this log-log slope
 TEST_SHARE = 0.2
 TEST_SHARES = {
     "amazon-ratings": 0.25,
+    "amazon-ratings-partial": 0.25,
     "questions": 0.25,
     "minesweeper": 0.25,
     "tolokers": 0.25,

@@ -17,10 +17,11 @@ if TYPE_CHECKING:
 class Fit:
     """The test scores of a model's runs, as fractions. Each is taken at the run's best validation epoch."""
 
-    def __init__(self, survey: Survey, trained: set[str]) -> None:
+    def __init__(self, survey: Survey, trained: set[str], note: str | None = None) -> None:
         cell = survey.cell
         self.model: str = survey.model.name
         self.dataset: str = survey.data.name
+        self.note = note  # what a reader of these scores must know about the recipe
         self.selected_by = cell.metric
         self.settings = cell.configs[survey.chosen]
         self._cell, self._classes = cell, survey.data.loaded.classes
@@ -75,7 +76,7 @@ class Fit:
         ]
 
     def to_json(self) -> dict[str, Any]:
-        names = ("model", "dataset", "selected_by", "settings", "mean", "sd")
+        names = ("model", "dataset", "selected_by", "settings", "mean", "sd", "note")
         return {name: getattr(self, name) for name in names} | {
             "stand_in": stand_in_note(self.dataset) or None,
             "runs": self._rows,
@@ -111,6 +112,8 @@ class Fit:
             if "chosen" in row:
                 chosen = " ".join(f"{name}={value}" for name, value in row["chosen"].items())
                 lines.append(f"Seed {row['seed']} chose {chosen}.")
+        if self.note:
+            lines.append(self.note)
         if note := stand_in_note(self.dataset):
             lines.append(note)
         return lines + self.failures

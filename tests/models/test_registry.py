@@ -36,6 +36,16 @@ CASES |= {
     f"gapformer/{level}/constants": ("gapformer", level, None, {"pooling": "constants"})
     for level in ("node", "graph")
 }
+CASES |= {
+    f"{name}/pitfalls-code/{level}": (name, level, "pitfalls-code", {"hidden": 16})
+    for name in ("gcn", "sage", "gat")
+    for level in ("node", "graph")
+}
+CASES |= {
+    f"{name}/cgp": (name, "node", "gapformer-normalised", {})
+    for name in MODELS
+    if "cgp" in MODELS[name].architectures
+}
 GRAPH_CASES = [case for case in CASES if CASES[case][1] == "graph"]
 FINGERPRINTS = Path(__file__).with_name("fingerprints.json")
 

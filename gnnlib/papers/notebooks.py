@@ -1,0 +1,16 @@
+"""The cells that each notebook shows, for the commands that speak of all notebooks at once."""
+
+from pathlib import Path
+from typing import Any
+
+from gnnlib.papers import beyond, gapformer, pitfalls
+from gnnlib.runs.spec import Cell
+
+GRIDS = gapformer.NOTEBOOKS | pitfalls.NOTEBOOKS | beyond.NOTEBOOKS
+
+
+def notebook_cells(name: str, profile: str, store: Path, **parameters: Any) -> list[Cell]:
+    """The cells of the notebook `name` on `store`, when it is given these `parameters`."""
+    if name in pitfalls.NOTEBOOKS:
+        parameters = {"recipe": "auto", "store": store} | parameters
+    return GRIDS[name](profile, **parameters)

@@ -1,0 +1,111 @@
+"""The recipes that follow the authors' code, and which of them a notebook shows."""
+
+from dataclasses import replace
+
+import pytest
+from runs_support import gnnlib
+
+from gnnlib.data.catalog import DATASETS
+from gnnlib.errors import InputError
+from gnnlib.papers import gapformer, pitfalls
+from gnnlib.papers.grids import Plan
+from gnnlib.papers.recipes import HYPOTHESIS, recipe_settings
+from gnnlib.papers.search import search_space
+from gnnlib.runs.collect import collect
+from gnnlib.runs.store import Store
+
+
+def settings(model, dataset, recipe, **overrides):
+    return recipe_settings(model, dataset, DATASETS[dataset].level, recipe, overrides)
+
+
+@pytest.mark.parametrize(
+    ("model", "dataset", "expected"),
+    [
+        ("gat", "squirrel-filtered", {"heads": 1, "attention_dropout": 0.0, "epochs": 2000}),
+        ("sage", "questions", {"loss": "binary", "architecture": "pitfalls-nodes", "threshold": "none"}),
+        ("gat", "cox2", {"heads": 8, "attention_dropout": 0.2, "batch_size": 32, "threshold": "macro-f1"}),
+        ("gcn", "collab", {"one_hot_degrees": True, "graph_split": "pitfalls-code", "epochs": 300}),
+        (
+            "gcn",
+            "ogbg-molhiv",
+            {"architecture": "pitfalls-molecules", "graph_split": "dataset", "epochs": 100},
+        ),
+    ],
+)
+def test_pitfalls_code(model, dataset, expected):
+    shared = {"hidden": 128, "dropout": 0.2, "lr": 1e-3, "weight_decay": 5e-4, "optimizer": "adam"}
+    assert (shared | expected).items() <= settings(model, dataset, "pitfalls-code").items()
+
+
+@pytest.mark.parametrize(
+    ("model", "dataset", "changed"),
+    [
+        ("fsgnn", "squirrel-filtered", set()),
+        ("graphgps", "collab", {"graph_split"}),
+        ("subgraphormer", "cox2", {"graph_split", "threshold"}),
+    ],
+)
+def test_other_models_keep_their_design_and_share_the_codes_split(model, dataset, changed):
+    ours, code = (settings(model, dataset, recipe) for recipe in ("pitfalls", "pitfalls-code"))
+    assert {key for key in code if code[key] != ours[key]} == changed
+
+
+@pytest.mark.parametrize(
+    ("model", "dataset", "expected"),
+    [
+        ("gcn", "photo", {"input_dropout": 0.0, "dropout": 0.5, "normalise": True, "symmetrise": False}),
+        ("gcnii", "wisconsin", {"layers": 20, "alpha": 0.1, "theta": 0.5}),
+        ("gprgnn", "texas", {"teleport": 0.1, "lr": 0.01}),
+        ("gapformer", "texas", {"normalise": True, "symmetrise": False, "pooling": "sagpool"}),
+        ("gcn", "ogbn-arxiv", {"normalise": False, "symmetrise": True}),
+    ],
+)
+def test_gapformer_normalised(model, dataset, expected):
+    assert expected.items() <= settings(model, dataset, "gapformer-normalised").items()
+
+
+def test_an_option_that_the_architecture_lacks_is_refused_and_never_searched():
+    with pytest.raises(InputError, match="architecture=pitfalls-nodes has no option 'norm'"):
+        settings("gcn", "cora", "pitfalls-code", norm="layer")
+    with pytest.raises(InputError, match="Unknown architecture of GCN for nodes"):
+        settings("gcn", "cora", "pitfalls", architecture="pitfalls-graphs")
+    candidates = search_space("gcn", "cora", "node", 8, "pitfalls-code")
+    assert len(candidates) == 8 and not any("norm" in each for each in candidates)
+
+
+def test_the_hypothesis_is_labelled(tmp_path):
+    cells = gapformer.table3("paper", recipe="gapformer_normalised")
+    assert {cell.departures[0] for cell in cells} == {HYPOTHESIS}
+    words = ["--model", "mlp", "--dataset", "demo", "--runs", 1, "--set", "epochs=1", "--store", tmp_path]
+    assert HYPOTHESIS in gnnlib("train", *words, "--recipe", "gapformer-normalised").stdout
+    assert HYPOTHESIS not in gnnlib("train", *words).stdout
+
+
+def test_auto_takes_the_codes_recipe_once_its_grid_is_complete(tmp_path, monkeypatch):
+    monkeypatch.setattr(pitfalls, "SHOWN", ("gcn", "sage"))
+    monkeypatch.setattr(pitfalls, "laptop_plan", lambda *_: Plan(1, epochs=1))
+    given = {"datasets": ["demo"], "models": ["gcn", "sage"], "store": tmp_path}
+    code = pitfalls.figure1(recipe="pitfalls-code", **given)
+    collect(code[:1], train=True, store=tmp_path, jobs=1)
+    for cell in pitfalls.figure1(recipe="auto", **given):
+        assert cell.configs[0]["architecture"] == "gnnlib" and pitfalls.OUR_READING in cell.departures
+    collect(code, train=True, store=tmp_path, jobs=1)
+    assert pitfalls.figure1(recipe="auto", **given) == code
+
+
+def test_a_stand_in_gives_way_to_runs_of_the_official_dataset(tmp_path, monkeypatch):
+    def shown():
+        return {(cell.model, cell.dataset) for cell in pitfalls.figure1(store=tmp_path)}
+
+    arxiv = {model for model, dataset in shown() if dataset == "ogbn-arxiv-structure"}
+    assert arxiv == {"label-propagation"} and ("gcn", "amazon-ratings-partial") in shown()
+
+    # The demo graph plays the official Amazon-ratings, since it needs no download.
+    stand_in = DATASETS["amazon-ratings-partial"]
+    monkeypatch.setitem(DATASETS, "amazon-ratings-partial", replace(stand_in, stands_in_for="demo"))
+    assert pitfalls._with_stand_ins(["demo"], Store(tmp_path)) == ["demo", "amazon-ratings-partial"]
+    gnnlib(
+        "train", "--model", "gcn", "--dataset", "demo", "--runs", 1, "--set", "epochs=1", "--store", tmp_path
+    )
+    assert pitfalls._with_stand_ins(["demo"], Store(tmp_path)) == ["demo"]
