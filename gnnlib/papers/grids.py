@@ -69,6 +69,8 @@ def make_cell(
             departures.append(f"{key} {_among(used)}, not {_among(wanted)}")
     if searched and searched != paper.search_runs:
         departures.append(f"settings chosen on the first {_count(searched)}")
+    if recipe.startswith("gapformer") and dataset in ("ogbn-arxiv", "ogbn-arxiv-structure"):
+        departures.append("OGB's split by year, not a random one")
     return Cell(
         model=model,
         dataset=dataset,

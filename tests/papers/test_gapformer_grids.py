@@ -19,7 +19,8 @@ def widths(cell):
 @pytest.mark.parametrize("grid", gapformer.NOTEBOOKS.values(), ids=gapformer.NOTEBOOKS)
 def test_the_paper_profile_is_the_protocol_of_section_4(grid):
     for cell in grid("paper"):
-        assert (cell.runs, cell.search_runs, cell.departures, cell.over_budget) == (10, None, (), False)
+        split = ("OGB's split by year, not a random one",) if cell.dataset.startswith("ogbn-arxiv") else ()
+        assert (cell.runs, cell.search_runs, cell.departures, cell.over_budget) == (10, None, split, False)
         assert widths(cell) == [64, 128, 256]
         for settings in cell.configs:
             assert (settings["epochs"], settings["dropout"], settings["weight_decay"]) == (200, 0.5, 5e-4)
