@@ -1,7 +1,7 @@
 """`gnnlib.fit`: train one model on one dataset, several times."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,7 @@ def fit(
     recipe: str | None = None,
     settings: Mapping[str, Any] | None = None,
     tune: int | None = None,
+    search: Mapping[str, Iterable[Any]] | None = None,
     select: str | None = None,
     predictions: str | Path | None = None,
     store: str | Path | None = None,
@@ -51,13 +52,14 @@ def fit(
 
     `model` is a name, "package.module:Class" or an `nn.Module` class. `data` is a name, a path, a PyG `Data`
     or a loaded dataset. Other keywords, such as `epochs=50`, are settings that override the recipe's.
-    `tune` tries that many candidates first. `select` is the validation metric that picks the epoch and the
-    candidate. `predictions` names a CSV file for every node's prediction. `store` defaults to ./gnnlib-runs.
+    `tune` tries that many candidates first, and `search`, such as `{"tau": [0.1, 1.0]}`, adds values for them
+    to draw from. `select` is the validation metric that picks the epoch and the candidate.
+    `predictions` names a CSV file for every node's prediction. `store` defaults to ./gnnlib-runs.
     """
     spec, source = identify(model), _loaded(data)
     dataset: Dataset = source.loaded
     trials, overrides = 1 if tune is None else tune, {**(settings or {}), **more_settings}
-    configs = search_space(spec, dataset.name, dataset.level, trials, recipe, overrides)
+    configs = search_space(spec, dataset.name, dataset.level, trials, recipe, overrides, search)
     cell = Cell(spec, source, configs, runs, SEARCH_RUNS, _metric(select, dataset), first_seed=seed)
     if predictions is not None:
         _check_writable(Path(predictions))

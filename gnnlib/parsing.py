@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
@@ -38,6 +39,22 @@ def parse_value(name: str, value: Any, default: Any) -> Any:
     return number
 
 
+def parse_option(name: str, value: Any, default: Any) -> Any:
+    """Convert `value` for an option of a user's model. It has no range, and it may always be None."""
+    if value is None or default is None:
+        try:
+            return json.loads(json.dumps(value, allow_nan=False, default=lambda numpy: numpy.tolist()))
+        except (AttributeError, TypeError, ValueError):
+            raise InputError(
+                f"{name} must be a finite number, text, true or false, None or a list of those, so that "
+                f"a record can hold it, not {value!r}."
+            ) from None
+    if type(default) is not int:
+        return parse_value(name, value, default)
+    number = parse_value(name, value, 0.0)  # a default written as 1 may well mean 1.0
+    return int(number) if number.is_integer() else number
+
+
 def parse_list(name: str, value: Any) -> list[Any]:
     """The items of a list, or of text such as "gcn,mlp" or "['gcn', 'mlp']"."""
     if not isinstance(value, list | tuple):
@@ -53,6 +70,17 @@ def parse_pair(pair: str) -> tuple[str, Any]:
     if not (name and equals):
         raise InputError(f"--set takes KEY=VALUE, such as epochs=50, not {pair!r}.")
     return name, parse_literal(text)
+
+
+def parse_search(pairs: Iterable[str]) -> dict[str, list[Any]]:
+    """Each name and its values, from the KEY=V1,V2 that follows each `--search`."""
+    search: dict[str, list[Any]] = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not (name and equals):
+            raise InputError(f"--search takes KEY=V1,V2, such as tau=0.1,1, not {pair!r}.")
+        search.setdefault(name, []).extend(map(parse_literal, parse_list(name, text)))
+    return search
 
 
 def parse_literal(text: str) -> Any:

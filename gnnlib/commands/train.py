@@ -10,7 +10,7 @@ import click
 
 from gnnlib.commands import echo_json, json_option
 from gnnlib.errors import InputError
-from gnnlib.parsing import parse_pair
+from gnnlib.parsing import parse_pair, parse_search
 
 FILE = click.Path(path_type=Path)
 COUNT = click.IntRange(min=1)
@@ -34,6 +34,9 @@ COUNT = click.IntRange(min=1)
 )
 @click.option("--set", "pairs", multiple=True, metavar="KEY=VALUE", help="A setting, such as epochs=50.")
 @click.option("--tune", type=COUNT, metavar="N", help="First choose among N candidates on validation data.")
+@click.option(
+    "--search", multiple=True, metavar="KEY=V1,V2", help="With --tune, also try these values of a setting."
+)
 @click.option(
     "--select",
     metavar="METRIC",
@@ -63,6 +66,7 @@ def train(
     if (bool(dataset), bool(nodes), bool(edges)) not in ((True, False, False), (False, True, True)):
         raise InputError("Name the data either with --dataset, or with both --nodes and --edges.")
     settings = dict(map(parse_pair, pairs))
+    options["search"] = parse_search(options["search"])
 
     with redirect_stdout(sys.stderr) if as_json else nullcontext():
         from gnnlib.runs.identity import identify, locate

@@ -37,6 +37,7 @@ class Entry:
     revision: int = 1
     has_weights: bool = True  # without any, recipes and the optimiser's settings do not apply
     architectures: dict[str, Architecture] = field(default_factory=dict)  # its other forms, by name
+    own: bool = False  # a user's class, whose options may mean anything
 
 
 BOTH = ("node", "graph")

@@ -6,7 +6,7 @@ from typing import Any
 from gnnlib.errors import InputError, match_name
 from gnnlib.models.architectures import OURS
 from gnnlib.models.registry import MODELS, Entry, Settings
-from gnnlib.parsing import parse_value
+from gnnlib.parsing import parse_option, parse_value
 
 # Raise this with any change to `training.py` or `ops` that moves a number: every record becomes stale.
 TRAINING_REVISION = 1
@@ -58,15 +58,23 @@ def resolve(entry: Entry, level: str, *layers: Mapping[str, Any]) -> Settings:
         settings["architecture"] = OURS
     for layer in layers:
         for given, value in layer.items():
-            name = match_name(given, settings, f"{entry.label} setting")
-            settings[name] = checked(name, value, settings[name])
+            name, parsed = read_setting(entry, settings, given, value)
+            settings[name] = parsed
     if entry.architectures:
         settings = _in_its_architecture(entry, level, settings, layers[-1] if layers else {})
     if not entry.has_weights and (idle := [key for key in NEED_WEIGHTS if settings[key] != TRAINING[key]]):
         raise InputError(f"{entry.label} has no weights to train, so {idle[0]} would change nothing.")
-    if "heads" in entry.options and entry.path.count(".") == 0 and settings["hidden"] % settings["heads"]:
+    if "heads" in entry.options and not entry.own and settings["hidden"] % settings["heads"]:
         raise InputError(f"hidden={settings['hidden']} must be a multiple of heads={settings['heads']}.")
     return dict(sorted(settings.items()))
+
+
+def read_setting(entry: Entry, settings: Settings, given: str, value: Any) -> tuple[str, Any]:
+    """The name in `settings` that `given` means, and `value` in the form that this setting takes."""
+    name = given if given in settings else match_name(given, settings, f"{entry.label} setting")
+    if entry.own and name in entry.options:
+        return name, parse_option(name, value, entry.options[name])
+    return name, checked(name, value, settings[name])
 
 
 def _in_its_architecture(entry: Entry, level: str, settings: Settings, asked: Mapping[str, Any]) -> Settings:

@@ -1,13 +1,14 @@
 """A seeded random search that gives every model the same budget."""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from gnnlib.errors import InputError, match_name
-from gnnlib.models.registry import Settings
+from gnnlib.errors import InputError
+from gnnlib.models.registry import Entry, Settings
+from gnnlib.models.settings import read_setting
 from gnnlib.papers.recipes import recipe_settings
-from gnnlib.runs.identity import model_entry
+from gnnlib.runs.identity import identify, model_entry
 
 SEARCH_RUNS = 3  # the seeds on whose validation data a candidate is judged
 
@@ -36,32 +37,42 @@ def search_space(
     trials: int,
     recipe: str | None = None,
     overrides: Mapping[str, Any] | None = None,
+    search: Mapping[str, Iterable[Any]] | None = None,
 ) -> tuple[Settings, ...]:
     """`trials` distinct candidates, or all that there are. The first is the recipe itself.
 
     A longer search starts with the candidates of a shorter one. Every model sees the same sequence of draws,
-    and `overrides` stay fixed.
+    and `overrides` stay fixed. `search` gives the values of more settings, or replaces those in `SPACE`.
     """
     if type(trials) is not int or trials < 1:
         raise InputError(f"A search needs a whole number of trials, at least 1, not {trials!r}.")
-    entry = model_entry(model)
+    spec = identify(model)
+    entry = model_entry(spec)
     defaults = recipe_settings(entry, dataset, level, recipe, overrides)
-    fixed = {match_name(name, defaults, "setting"): value for name, value in (overrides or {}).items()}
+    fixed = dict(read_setting(spec.entry, defaults, *pair) for pair in (overrides or {}).items())
+    added = _added_values(spec.entry, defaults, search)
+    if both := [name for name in added if name in fixed]:
+        raise InputError(f"{both[0]} is both set and searched. Give it one value, or a list to search.")
+    if added and trials == 1:
+        raise InputError("search needs trials to spend: add tune=N (--tune N), with N at least 2.")
     # In a user's model, an option called `norm` or `beta` could mean anything.
-    free = [name for name in (SPACE if isinstance(entry, str) else SHARED) if name in defaults]
+    free = [name for name in (SHARED if spec.entry.own else SPACE) if name in defaults]
     if defaults.get("pooling", "none") == "none" and "beta" in free:
         free.remove("beta")  # it weighs neighbour attention against pooling
 
     candidates, generator = [defaults], random.Random(0)
+    dealers = {name: _deal(name, values) for name, values in added.items()}
+    refusal = None
     for _ in range(DRAWS_PER_TRIAL * trials):
         if len(candidates) == trials:
             break
         # Only `random()` is promised to give the same numbers in every version of Python.
         draw = {name: values[int(generator.random() * len(values))] for name, values in SPACE.items()}
         draw = {name: draw[name] for name in free}
+        given = fixed | {name: next(dealer) for name, dealer in dealers.items()}
         if "stem" in draw:
-            draw |= {name: defaults[name] for name in fixed}
-            if "stem" not in fixed and draw["layers"] == 1:
+            draw |= given
+            if "stem" not in given and draw["layers"] == 1:
                 draw["stem"] = True  # with no hidden layer, most of the draw would be wasted
             draw |= {
                 name: draw["dropout"] for name in ("input_dropout", "attention_dropout") if defaults.get(name)
@@ -69,9 +80,43 @@ def search_space(
             if draw["stem"]:
                 draw["input_dropout"] = 0.0
         try:
-            candidate = recipe_settings(entry, dataset, level, recipe, draw | fixed)
-        except InputError:  # such as a width that a fixed number of heads does not divide
+            candidate = recipe_settings(entry, dataset, level, recipe, draw | given)
+        except InputError as error:  # such as a width that a fixed number of heads does not divide
+            refusal = error
             continue
         if candidate not in candidates:
             candidates.append(candidate)
+    if added and refusal and len(candidates) == 1:
+        raise InputError(f"No candidate of the search can be built. {refusal}")
     return tuple(candidates)
+
+
+def _added_values(entry: Entry, defaults: Settings, search: Any) -> dict[str, list[Any]]:
+    """A user's `search`, with each name and value read as a setting's."""
+    added: dict[str, list[Any]] = {}
+    for given, values in check_search(search).items():
+        for name, value in (read_setting(entry, defaults, given, each) for each in values):
+            if value not in added.setdefault(name, []):
+                added[name].append(value)
+    return added
+
+
+def check_search(search: Any) -> dict[str, list[Any]]:
+    """`search` as a list of values for each name. None is an empty search."""
+    if not isinstance(search, Mapping | None):
+        raise InputError(f"search maps settings to their values, as in {{'tau': [0.1, 1]}}, not {search!r}.")
+    lists = {}
+    for name, values in (search or {}).items():
+        # A set has no order, so it would give other candidates in another process.
+        ordered = isinstance(values, Iterable) and not isinstance(values, str | set | frozenset | Mapping)
+        lists[name] = list(values) if ordered else []
+        if not lists[name]:
+            raise InputError(f"The search of {name} needs a list of one value or more, not {values!r}.")
+    return lists
+
+
+def _deal(name: str, values: list[Any]) -> Iterator[Any]:
+    """`values` in one shuffled order after another, so that each is tried before any is tried again."""
+    generator = random.Random(name)  # one of its own leaves the other settings' draws as they were
+    while True:
+        yield from sorted(values, key=lambda _: generator.random())

@@ -52,7 +52,8 @@ def identify(model: str | type | ModelSpec) -> ModelSpec:
             f"A model is a name or an nn.Module class, not {given}: each run builds its own from the class."
         )
     name = f"{module.__module__}:{module.__qualname__}"
-    entry = Entry(module.__name__, name.replace(":", "."), _options(module), {}, BOTH, Footprint(edge=2))
+    path = name.replace(":", ".")
+    entry = Entry(module.__name__, path, _options(module), {}, BOTH, Footprint(edge=2), own=True)
     return ModelSpec(name, entry, [TRAINING_REVISION, fingerprint(module)], module)
 
 
