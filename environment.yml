@@ -22,9 +22,11 @@ dependencies:
   - jinja2
   - joblib
   - platformdirs
+  - pooch
   - psutil
   - threadpoolctl
   - tqdm
+  - urllib3>=2
   # notebooks
   - jupyterlab=4
   - ipykernel

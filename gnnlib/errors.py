@@ -12,6 +12,10 @@ class MissingDataError(InputError):
     """A dataset is not on disk and cannot be downloaded."""
 
 
+class WrongDataError(InputError):
+    """The files of a named dataset are damaged, or are not the data that the name stands for."""
+
+
 class TooLargeError(InputError):
     """A model would not fit in memory, so it was not started."""
 

@@ -1,98 +1,134 @@
-"""Fetch a dataset's raw files. Each download times out, is retried, and lands whole or not at all."""
+"""Fetch a dataset's raw files. A download is checked in a temporary folder, and kept only if it is sound."""
 
 import os
 import shutil
 import sys
 import tempfile
 import time
-import urllib.request
 import zipfile
 import zlib
-from http.client import HTTPException
 from pathlib import Path
-from typing import IO
-from urllib.error import HTTPError
+from urllib.parse import urlsplit
 
 from gnnlib.atomic import written_whole
-from gnnlib.data.cache import data_root, locked
+from gnnlib.data.cache import locked
 from gnnlib.data.catalog import DATASETS
 from gnnlib.data.sources import Source
 from gnnlib.errors import MissingDataError
 
 TIMEOUT = 30.0  # seconds of silence
-PAUSES = (1.0, 4.0)  # seconds before each further attempt
-
-_FAILURES = (OSError, HTTPException, zipfile.BadZipFile, zlib.error)
+PAUSES = (1.0, 4.0)  # seconds before each further attempt, unless the server asks for more
+LONGEST_PAUSE = 120.0  # seconds; if the server asks for more, the download fails at once
 
 
 def fetch(name: str, source: Source) -> Path:
-    """The dataset's folder, after downloading the files that it lacks."""
-    folder = data_root() / source.folder
-
-    def missing() -> list[str]:
-        return [file for file in source.files if not (folder / file).is_file()]
+    """Download the files that the dataset lacks, and return its folder."""
 
     def refusal(reason: str) -> MissingDataError:
-        files = missing()
+        files = source.missing()
         listed = ", ".join(files[:3]) + (f" and {len(files) - 3} more files" if len(files) > 3 else "")
         return MissingDataError(
-            f"Dataset {name!r} is not on disk, and {reason}. Put {listed} in {folder} (see "
+            f"Dataset {name!r} is not on disk, and {reason}. Put {listed} in {source.path} (see "
             f"{source.files[files[0]]}), or point GNNLIB_DATA at a folder that holds {source.folder}."
         )
 
-    if not missing():
-        return folder
+    if not source.missing():
+        return source.path
     if not all(source.files.values()):
         raise MissingDataError(
-            f"Dataset {name!r} is not in {folder}, and it cannot be downloaded: it is an incomplete copy "
-            f"with no address. Use the official dataset, {DATASETS[name].stands_in_for!r}, which can be."
+            f"Dataset {name!r} is not in {source.path}, and it cannot be downloaded: it is an incomplete "
+            f"copy with no address. Use the official dataset, {DATASETS[name].stands_in_for!r}, which can be."
         )
     if os.environ.get("GNNLIB_OFFLINE", "").lower() not in ("", "0", "false", "no"):
         raise refusal("GNNLIB_OFFLINE forbids downloads")
-    with locked(f"download-{name}"):
-        while files := missing():
-            url = source.files[files[0]]
+    with locked(f"download-{source.folder.replace('/', '-')}"):
+        while files := source.missing():
+            url = _mirrored(source.files[files[0]])
             print(f"Downloading {url}", file=sys.stderr)
             try:
-                _retry(url, folder, files[0])
-            except _FAILURES as error:
-                raise refusal(f"its download failed ({error})") from None
-            if files[0] in missing():
-                raise refusal("the downloaded archive does not hold it all")
-    return folder
+                _download_with_retries(url, source, files[0])
+            except OSError as error:
+                raise refusal(f"its download from {url} failed ({error})") from None
+    return source.path
 
 
-def _retry(url: str, folder: Path, file: str) -> None:
-    for pause in (*PAUSES, None):
+def _mirrored(url: str) -> str:
+    """With GNNLIB_MIRROR set, https://HOST/PATH becomes MIRROR/HOST/PATH."""
+    mirror = os.environ.get("GNNLIB_MIRROR", "").strip()
+    if not mirror:
+        return url
+    if urlsplit(mirror).scheme not in ("http", "https"):
+        raise MissingDataError(
+            f"GNNLIB_MIRROR must start with http:// or https://, but it is {mirror!r}. "
+            "To use a folder of datasets, set GNNLIB_DATA instead."
+        )
+    return f"{mirror.rstrip('/')}/{url.partition('://')[2]}"
+
+
+def _download_with_retries(url: str, source: Source, file: str) -> None:
+    for pause in PAUSES:
         try:
-            if url.endswith(".zip"):
-                with tempfile.TemporaryFile() as archive:
-                    _receive(url, archive)
-                    _unpack(archive, folder)
-            else:
-                with written_whole(folder / file) as target:
-                    _receive(url, target)
-            return
-        except _FAILURES as error:
-            lasting = isinstance(error, HTTPError) and error.code < 500 and error.code not in (408, 429)
-            if pause is None or lasting:
-                raise
-            time.sleep(pause)
+            return _download(url, source, file)
+        except OSError as error:  # the errors of requests are of this kind too
+            time.sleep(max(pause, _requested_pause(error)))
+    return _download(url, source, file)
 
 
-def _receive(url: str, target: IO[bytes]) -> None:
-    with urllib.request.urlopen(url, timeout=TIMEOUT) as response:
-        shutil.copyfileobj(response, target)
-        if response.length:  # http.client takes an early end for the end
-            raise ConnectionError(f"the connection closed {response.length:,} bytes early")
+def _requested_pause(error: OSError) -> float:
+    """The seconds that the server's Retry-After asks for. Raises if another attempt is of no use."""
+    from urllib3 import Retry
+    from urllib3.exceptions import InvalidHeader
+
+    response = getattr(error, "response", None)
+    if response is None:
+        return 0
+    try:
+        seconds = Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
+    except InvalidHeader:
+        seconds = 0
+    if seconds > LONGEST_PAUSE:
+        raise OSError(f"the server asks us to come back in {seconds:,.0f} s")
+    if not seconds and response.status_code < 500 and response.status_code not in (408, 429):
+        raise error
+    return seconds
 
 
-def _unpack(archive: IO[bytes], folder: Path) -> None:
-    """Add the files of the archive's top folder to `folder`, replacing none."""
-    with zipfile.ZipFile(archive) as opened:
-        for member in opened.infolist():
-            path = folder.joinpath(*member.filename.split("/")[1:])
-            inside = folder.resolve() in path.resolve().parents
-            if inside and not member.is_dir() and not path.exists():
-                with opened.open(member) as content, written_whole(path) as target:
-                    shutil.copyfileobj(content, target)
+def _download(url: str, source: Source, file: str) -> None:
+    import pooch  # not needed for a dataset on disk, and slow to import
+
+    with tempfile.TemporaryDirectory() as scratch:
+        received = Path(scratch, "received")
+        pooch.HTTPDownloader(timeout=TIMEOUT, chunk_size=2**16)(url, str(received), None)
+        if expected := source.sha256(file):
+            if (found := pooch.file_hash(str(received))) != expected:
+                raise OSError(f"what arrived is not the official file: its SHA-256 is {found}")
+        else:
+            _check_archive(received)
+        if url.endswith(".zip"):
+            _unpack(received, source)
+        else:
+            with received.open("rb") as content, written_whole(source.path / file) as target:
+                shutil.copyfileobj(content, target)
+
+
+def _check_archive(path: Path) -> None:
+    """Every download without a known hash is a .zip or an .npz, whose members carry their own checksums."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            sound = archive.testzip() is None
+    except (zipfile.BadZipFile, zlib.error, EOFError):
+        sound = False
+    if not sound:
+        raise OSError("what arrived is not a whole archive: it may be a login page, or cut short")
+
+
+def _unpack(path: Path, source: Source) -> None:
+    """Take the missing files, and no others, from the archive's top folder."""
+    with zipfile.ZipFile(path) as archive:
+        members = {member.partition("/")[2]: member for member in archive.namelist()}
+        wanted = source.missing()
+        if absent := [file for file in wanted if file not in members]:
+            raise OSError(f"the archive does not hold {absent[0]}")
+        for file in wanted:
+            with archive.open(members[file]) as content, written_whole(source.path / file) as target:
+                shutil.copyfileobj(content, target)

@@ -1,6 +1,7 @@
 """From a name, a path or a PyG object to a `Dataset`."""
 
 import os
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,11 @@ from gnnlib.data.checksums import checksum
 from gnnlib.data.dataset import Dataset
 from gnnlib.data.download import fetch
 from gnnlib.data.sources import SOURCES
-from gnnlib.errors import InputError, match_name
+from gnnlib.errors import InputError, WrongDataError, match_name
 from gnnlib.graph import Graph
 from gnnlib.sparse import Sparse
 
+PYG_LAYOUTS = ("planetoid", "webkb", "actor", "npz")
 CACHE_REVISION = 1  # raise it when a reader or the cached form changes
 
 
@@ -26,7 +28,8 @@ def load_dataset(source: Any) -> Dataset:
     """Load a dataset by name, by path, or from a PyG `Data`.
 
     A named dataset is downloaded on first use. A path is an .npz file in the heterophilous-graphs layout,
-    a TU folder or an OGB folder. A name wins over a folder of the same name: write ./name for the folder.
+    a TU folder, an OGB folder, or a folder with the raw files of a named dataset. A name wins over a folder
+    of the same name: write ./name for the folder.
     """
     if isinstance(source, Dataset):
         return source
@@ -55,12 +58,16 @@ def _load_named(name: str) -> Dataset:
     folder = fetch(name, source)
     stamp = f"{info.checksum} {fingerprint(folder / file for file in source.files)}"
     path = folder / next(iter(source.files)) if source.layout == "heterophilous" else folder
-    dataset = _through_cache(name, stamp, lambda: _read(name, source.layout, path))
+    try:
+        dataset = _through_cache(name, stamp, lambda: _read(name, source.layout, path))
+    except InputError as error:
+        raise WrongDataError(f"{error} To download {name} afresh, delete {folder}.") from error
     if info.checksum not in (None, dataset.checksum):
-        raise InputError(
+        raise WrongDataError(
             f"The data in {folder} are not the {name} that gnnlib's records were made with: their checksum "
-            f"is {dataset.checksum}, not {info.checksum}. Delete that folder to download it afresh. To train "
-            "on altered data, give them as a path or a PyG Data."
+            f"is {dataset.checksum}, not {info.checksum}. To go on with your copy, give its path as the "
+            f"dataset: --dataset {shlex.quote(str(path))}. It then has a name and records of its own. If the "
+            "copy was changed by accident, delete that folder to download it afresh."
         )
     dataset.metric = info.metric
     return dataset
@@ -95,6 +102,10 @@ def _recognise(path: Path) -> tuple[str, str, Path, list[Path]]:
             raise InputError(f"{folder} holds several TU datasets ({', '.join(names)}). Give each a folder.")
         if names:
             return names[0], "tu", folder, list(folder.glob("*.txt"))
+        for name, source in SOURCES.items():
+            files = [folder / file for file in source.files]
+            if source.layout in PYG_LAYOUTS and all(file.is_file() for file in files):
+                return name, source.layout, folder, files
     raise InputError(
         f"{path} is neither a TU folder (with NAME_A.txt) nor an OGB folder (with raw/edge.csv.gz). "
         "For an .npz file, give the file's own path."
@@ -108,7 +119,9 @@ def _read(name: str, layout: str, path: Path) -> Dataset:
         from gnnlib.data.demo import make_demo
 
         return make_demo()
-    if layout in ("heterophilous", "tu", "ogb", "ogb-structure"):
+    if layout in PYG_LAYOUTS:
+        from gnnlib.data.pyg import read_stock as reader
+    else:
         from gnnlib.data import folders
 
         reader = {
@@ -117,8 +130,6 @@ def _read(name: str, layout: str, path: Path) -> Dataset:
             "ogb": folders.read_ogb,
             "ogb-structure": folders.read_ogb_structure,
         }[layout]
-    else:
-        from gnnlib.data.pyg import read_stock as reader
     try:
         return reader(name, path)
     except (MemoryError, ImportError):

@@ -1,6 +1,7 @@
 """Datasets that come through PyTorch Geometric: its loaders, and a user's own `Data`."""
 
 import contextlib
+import hashlib
 import io
 import shutil
 import tempfile
@@ -32,7 +33,13 @@ def read_stock(name: str, folder: Path) -> Dataset:
         inner = Path(source.folder).parts[1:]
         Path(root, *inner).mkdir(parents=True)
         for file in source.files:
-            shutil.copyfile(folder / file, Path(root, *inner, file))
+            copy = shutil.copyfile(folder / file, Path(root, *inner, file))
+            pickled = file.startswith("ind.") and not file.endswith(".index")
+            if pickled and hashlib.sha256(copy.read_bytes()).hexdigest() != source.sha256(file):
+                raise InputError(
+                    f"{file} is not the official file, and it was not opened, since a pickle can run any "
+                    "code. If you trust it, load it with PyG and give gnnlib.fit the Data."
+                )
         if source.layout == "planetoid":
             data = datasets.Planetoid(root, inner[0], split="geom-gcn")[0]
         else:

@@ -1,22 +1,26 @@
-"""Where each dataset's raw files lie under the data root, and where they come from.
+"""Where each dataset's raw files lie under the data root, where they come from, and their hashes.
 
 The folders are those that PyG's and OGB's own downloads fill.
 """
 
+import csv
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
 from gnnlib.data.cache import data_root
 
-_GEOM_GCN = "https://raw.githubusercontent.com/graphdml-uiuc-jlu/geom-gcn"
-# Until July 2022, Cornell's features and labels were a copy of Texas's. Each version is pinned.
-_BEFORE_THE_FIX = f"{_GEOM_GCN}/f1fc0d14b3b019c562737240d06ec83b07d16a8f"
-_AFTER_THE_FIX = (
-    "https://raw.githubusercontent.com/bingzhewei/geom-gcn/1124af17444d7fd09686504ec46caa3f39f4f632"
-)
-_PLANETOID = "https://github.com/kimiyoung/planetoid/raw/master/data"
+_GITHUB = "https://raw.githubusercontent.com"
+_PLANETOID = f"{_GITHUB}/kimiyoung/planetoid/af6abf468a772cc055bec88c52e4d6f51b7c37e3/data"
+_PLATONOV = f"{_GITHUB}/yandex-research/heterophilous-graphs/a431395582e929d88271309716bea4fe24ce6318/data"
+_GEOM_GCN = f"{_GITHUB}/graphdml-uiuc-jlu/geom-gcn/f1fc0d14b3b019c562737240d06ec83b07d16a8f"
+# At that commit, Cornell's features and labels are a copy of Texas's. This later one corrects them.
+_CORRECTED_GEOM_GCN = f"{_GITHUB}/bingzhewei/geom-gcn/1124af17444d7fd09686504ec46caa3f39f4f632"
+
+# These addresses are PyG's and OGB's. We hold no file that is known to come from them, so none is pinned.
 _GRAPH2GAUSS = "https://github.com/abojchevski/graph2gauss/raw/master/data"
 _SHCHUR = "https://github.com/shchur/gnn-benchmark/raw/master/data/npz"
-_PLATONOV = "https://github.com/yandex-research/heterophilous-graphs/raw/main/data"
+_PLATONOV_LATEST = "https://github.com/yandex-research/heterophilous-graphs/raw/main/data"
 _OGB = "http://snap.stanford.edu/ogb/data"
 _TU = "https://www.chrsmrrs.com/graphkerneldatasets"
 
@@ -24,15 +28,29 @@ _TU = "https://www.chrsmrrs.com/graphkerneldatasets"
 @dataclass(frozen=True)
 class Source:
     layout: str
-    folder: str
+    folder: str  # under the data root
     files: dict[str, str]  # the URL of each file, or of the zip archive that holds it; empty if it has none
+
+    @property
+    def path(self) -> Path:
+        return data_root() / self.folder
 
     def missing(self) -> list[str]:
         """The files that the data root lacks."""
-        return [file for file in self.files if not (data_root() / self.folder / file).is_file()]
+        return [file for file in self.files if not (self.path / file).is_file()]
+
+    def sha256(self, file: str) -> str | None:
+        """The hash of the official file, if we know it."""
+        return _hashes().get(f"{self.folder}/{file}")
 
 
-def _splits(name: str, base: str = f"{_GEOM_GCN}/master") -> dict[str, str]:
+@cache
+def _hashes() -> dict[str, str]:
+    lines = Path(__file__).with_name("hashes.csv").read_text(encoding="utf-8").splitlines()
+    return {row["file"]: row["sha256"] for row in csv.DictReader(lines)}
+
+
+def _splits(name: str, base: str = _GEOM_GCN) -> dict[str, str]:
     return {file: f"{base}/splits/{file}" for file in (f"{name}_split_0.6_0.2_{i}.npz" for i in range(10))}
 
 
@@ -42,7 +60,7 @@ def _planetoid(name: str) -> Source:
     return Source("planetoid", f"planetoid/{name}/geom-gcn/raw", files | _splits(name.lower()))
 
 
-def _geom_gcn(layout: str, folder: str, name: str, base: str = f"{_GEOM_GCN}/master") -> Source:
+def _geom_gcn(layout: str, folder: str, name: str, base: str = _GEOM_GCN) -> Source:
     texts = ("out1_node_feature_label.txt", "out1_graph_edges.txt")
     files = {file: f"{base}/new_data/{name}/{file}" for file in texts}
     return Source(layout, f"{folder}/raw", files | _splits(name, base))
@@ -52,8 +70,8 @@ def _npz(folder: str, base: str, name: str, layout: str = "npz") -> Source:
     return Source(layout, f"{folder}/raw", {f"{name}.npz": f"{base}/{name}.npz"})
 
 
-def _heterophilous(name: str) -> Source:
-    return _npz(f"heterophilous/{name}", _PLATONOV, name, "heterophilous")
+def _heterophilous(name: str, base: str = _PLATONOV) -> Source:
+    return _npz(f"heterophilous/{name}", base, name, "heterophilous")
 
 
 def _ogb(name: str, archive: str, split: str, *tables: str, layout: str = "ogb") -> Source:
@@ -80,17 +98,17 @@ SOURCES: dict[str, Source] = {
     "ogbn-arxiv-structure": _ogb(
         "ogbn_arxiv", "nodeproppred/arxiv", "time", "node-label", layout="ogb-structure"
     ),
-    "cornell": _geom_gcn("webkb", "webkb/cornell", "cornell", _AFTER_THE_FIX),
-    "cornell-2020": _geom_gcn("webkb", "webkb_2020/cornell", "cornell", _BEFORE_THE_FIX),
+    "cornell": _geom_gcn("webkb", "webkb/cornell", "cornell", _CORRECTED_GEOM_GCN),
+    "cornell-2020": _geom_gcn("webkb", "webkb_2020/cornell", "cornell"),
     "texas": _geom_gcn("webkb", "webkb/texas", "texas"),
     "wisconsin": _geom_gcn("webkb", "webkb/wisconsin", "wisconsin"),
     "actor": _geom_gcn("actor", "actor", "film"),
     "squirrel-filtered": _heterophilous("squirrel_filtered"),
-    "amazon-ratings": _heterophilous("amazon_ratings"),
+    "amazon-ratings": _heterophilous("amazon_ratings", _PLATONOV_LATEST),
     "amazon-ratings-partial": Source(
         "heterophilous", "partial/amazon_ratings", {"amazon_ratings_incomplete_edges.npz": ""}
     ),
-    "questions": _heterophilous("questions"),
+    "questions": _heterophilous("questions", _PLATONOV_LATEST),
     "minesweeper": _heterophilous("minesweeper"),
     "tolokers": _heterophilous("tolokers"),
     "ogbg-molhiv": _ogb(

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gnnlib.data.dataset import Dataset
 from gnnlib.data.load import load_dataset
-from gnnlib.errors import InputError
+from gnnlib.errors import InputError, MissingDataError, WrongDataError
 from gnnlib.metrics import scores
 from gnnlib.models.settings import NEUTRAL
 from gnnlib.runs.identity import Source, identify
@@ -73,7 +73,11 @@ def check(record: Record, full: bool = False) -> Check:
     if record["key"] != run_key(record["model"], record["settings"], record["seed"], record["data"]):
         result.problems.append("its key is not that of its model, settings, seed and data")
         return result
-    run, dataset = _recall(record)
+    try:
+        run, dataset = _recall(record)
+    except WrongDataError as error:
+        result.problems.append(str(error).removesuffix("."))
+        return result
     result.problems += _split_problems(record, dataset)
     made = record["provenance"]
     here = machine.provenance("cpu", made.get("threads", 1))
@@ -107,10 +111,7 @@ def _recall(record: Record) -> tuple[Run, Dataset]:
         raise Unverifiable(f"the model {record['model']} is not at hand") from None
     if model.revision != record["revision"]:
         raise Unverifiable(f"the records of {model.name} are stale")
-    origin = record.get("origin", ["--dataset", record["dataset"]])
-    dataset = _load(*origin[1::2]) if origin else None
-    if dataset is None or dataset.checksum != record["data"]:
-        raise Unverifiable(f"the data of {record['dataset']} are not at hand")
+    dataset = _data_of(record)
     source = Source(record["dataset"], record["data"], record["metric"])
     run = Run(model, source, NEUTRAL | record["settings"], record["seed"])
     if too_large(run, dataset.size(), machine.free_memory())[1]:
@@ -118,16 +119,34 @@ def _recall(record: Record) -> tuple[Run, Dataset]:
     return run, dataset
 
 
+def _data_of(record: Record) -> Dataset:
+    """A wrong copy of a named dataset is a failure. A user's own files may change or go, as she likes."""
+    name = record["dataset"]
+    origin = record.get("origin", ["--dataset", name])
+    dataset = _load(*origin[1::2]) if origin else None
+    if isinstance(dataset, WrongDataError):
+        raise dataset
+    if isinstance(dataset, MissingDataError):
+        raise Unverifiable(str(dataset).removesuffix("."))
+    if not isinstance(dataset, Dataset):
+        raise Unverifiable(f"the data of {name} are not at hand")
+    if dataset.checksum == record["data"]:
+        return dataset
+    if "origin" in record:
+        raise Unverifiable(f"the files of {name} have changed since")
+    raise WrongDataError(f"this copy of {name} has the checksum {dataset.checksum}, not {record['data']}")
+
+
 @lru_cache(maxsize=32)  # failures too: a download that timed out is not tried for every record
-def _load(source: str, edges: str | None = None) -> Dataset | None:
+def _load(source: str, edges: str | None = None) -> Dataset | InputError:
     try:
         if edges is None:
             return load_dataset(source)
         from gnnlib.data.user_files import read_graph
 
         return read_graph(Path(source), Path(edges))
-    except InputError:
-        return None
+    except InputError as error:
+        return error
 
 
 def _split_problems(record: Record, dataset: Dataset) -> list[str]:

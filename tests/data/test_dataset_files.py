@@ -270,6 +270,17 @@ def test_nothing_is_unpickled(root, tmp_path):
     assert not trap.path.exists()
 
 
+def test_a_planetoid_pickle_is_opened_only_if_it_is_the_official_one(root, tmp_path):
+    trap, source = Trap(tmp_path / "sprung"), SOURCES["cora"]
+    source.path.mkdir(parents=True)
+    for file in source.files:
+        (source.path / file).write_bytes(pickle.dumps(trap))
+    for given in ("cora", source.path):
+        with pytest.raises(InputError, match=r"ind\.cora\.x is not the official file"):
+            load_dataset(given)
+    assert not trap.path.exists()
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
@@ -297,11 +308,8 @@ def test_a_bad_path_is_refused_with_the_cause(root, tmp_path, make, message):
         load_dataset(make(tmp_path / "mine"))
 
 
-def test_the_urls_are_those_of_pyg_and_ogb(ogb):
+def test_the_urls_that_are_not_pinned_are_those_of_pyg_and_ogb(ogb):
     official = {
-        "pubmed": (datasets.Planetoid.url, datasets.Planetoid.geom_gcn_url),
-        "texas": datasets.WebKB.url,
-        "actor": datasets.Actor.url,
         "corafull": datasets.CitationFull.url.format("cora"),
         "physics": datasets.Coauthor.url,
         "photo": datasets.Amazon.url,
@@ -317,20 +325,13 @@ def test_the_urls_are_those_of_pyg_and_ogb(ogb):
 
 
 @pytest.mark.real_data
-def test_one_flipped_label_is_noticed(tmp_path, monkeypatch):
-    load_dataset("texas")
-    shutil.copytree(REAL_ROOT / "webkb/texas/raw", tmp_path / "webkb/texas/raw")
-    monkeypatch.setenv("GNNLIB_DATA", str(tmp_path))
-    assert load_dataset("texas").checksum == DATASETS["texas"].checksum
-    file = tmp_path / "webkb/texas/raw/out1_node_feature_label.txt"
-    file.write_text(file.read_text().replace("\t3\n", "\t4\n", 1))
-    with pytest.raises(InputError, match="are not the texas that"):
-        load_dataset("texas")
-
-
-@pytest.mark.real_data
 @pytest.mark.parametrize(
-    ("name", "path"), [("cox2", "tu/COX2"), ("minesweeper", "heterophilous/minesweeper/raw/minesweeper.npz")]
+    ("name", "path"),
+    [
+        ("cox2", "tu/COX2"),
+        ("cornell-2020", "webkb_2020/cornell"),
+        ("minesweeper", "heterophilous/minesweeper/raw/minesweeper.npz"),
+    ],
 )
 def test_a_copy_given_by_path_is_the_catalogs_dataset(name, path, tmp_path, monkeypatch):
     expected = load_dataset(name)

@@ -1,29 +1,44 @@
 """Downloads, against a loopback server that misbehaves."""
 
+import hashlib
 import io
+import re
 import threading
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from gnnlib.data import download
+from gnnlib.data import download, sources
 from gnnlib.data.download import fetch
 from gnnlib.data.load import load_dataset
 from gnnlib.data.sources import SOURCES, Source
 from gnnlib.errors import MissingDataError
+
+TEXT = b"data" * 1000
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
         server.requests += 1
+        server.paths.append(self.path)
         fault = server.faults.pop(0) if server.faults else None
         if isinstance(fault, int):
             return self.send_error(fault)
+        if isinstance(fault, tuple):
+            self.send_response(fault[0])
+            self.send_header("Retry-After", fault[1])
+            return self.end_headers()
         self.send_response(200)
+        if fault == "login page":
+            self.end_headers()
+            return self.wfile.write(b"<html>Please sign in</html>")
         if fault != "truncate silently":
             self.send_header("Content-Length", str(len(server.body)))
         self.end_headers()
@@ -41,9 +56,12 @@ class Handler(BaseHTTPRequestHandler):
 def server(tmp_path, monkeypatch):
     for name, value in {"GNNLIB_DATA": str(tmp_path), "GNNLIB_OFFLINE": "0", "no_proxy": "127.0.0.1"}.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(download, "PAUSES", (0, 0))
+    monkeypatch.delenv("GNNLIB_MIRROR", raising=False)
+    monkeypatch.setattr(sources, "_hashes", lambda: {"toy/raw/a.txt": hashlib.sha256(TEXT).hexdigest()})
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.body, server.faults, server.requests, server.done = b"data" * 1000, [], 0, threading.Event()
+        server.body, server.faults, server.requests, server.done = TEXT, [], 0, threading.Event()
+        server.paths, server.pauses = [], []
+        monkeypatch.setattr(download, "time", SimpleNamespace(sleep=server.pauses.append))
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
@@ -51,8 +69,9 @@ def server(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def one_file(server, remote="a.txt"):
-    return Source("tu", "toy/raw", {"a.txt": f"{server.url}/{remote}"})
+def one_file(server, remote="a.txt", name="a.txt"):
+    """Only a.txt has a known hash."""
+    return Source("tu", "toy/raw", {name: f"{server.url}/{remote}"})
 
 
 def zipped(files):
@@ -62,16 +81,20 @@ def zipped(files):
     return buffer.getvalue()
 
 
-@pytest.mark.parametrize("fault", ["truncate", 503])
+def kept(root):
+    return [path for path in (root / "toy").rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize("fault", ["truncate", "login page", 503])
 def test_a_passing_fault_is_retried(server, fault):
     server.faults = [fault] * 2
     folder = fetch("toy", one_file(server))
-    assert [file.read_bytes() for file in folder.iterdir()] == [server.body] and server.requests == 3
+    assert [file.read_bytes() for file in folder.iterdir()] == [TEXT] and server.pauses == [1, 4]
 
 
 @pytest.mark.parametrize(
     ("fault", "requests", "reason"),
-    [("truncate", 3, "bytes early"), ("stall", 3, "timed out"), (404, 1, "404")],
+    [("truncate", 3, "IncompleteRead"), ("stall", 3, "timed out"), (404, 1, "404")],
 )
 def test_a_lasting_fault_leaves_nothing(server, tmp_path, monkeypatch, fault, requests, reason):
     server.faults = [fault] * 3
@@ -79,7 +102,60 @@ def test_a_lasting_fault_leaves_nothing(server, tmp_path, monkeypatch, fault, re
         monkeypatch.setattr(download, "TIMEOUT", 0.3)
     with pytest.raises(MissingDataError, match=f"{reason}.*Put a.txt in"):
         fetch("toy", one_file(server))
-    assert server.requests == requests and not list((tmp_path / "toy/raw").iterdir())
+    assert server.requests == requests and not kept(tmp_path)
+
+
+@pytest.mark.parametrize("fault", ["login page", "truncate silently"])
+@pytest.mark.parametrize(
+    ("remote", "name", "reason"),
+    [
+        ("a.txt", "a.txt", "not the official file"),
+        ("b.npz", "b.npz", "login page"),
+        ("T.zip", "b.txt", "cut short"),
+    ],
+)
+def test_a_bad_body_with_status_200_is_not_kept_and_is_fetched_again(
+    server, tmp_path, fault, remote, name, reason
+):
+    server.body, server.faults = TEXT if name == "a.txt" else zipped({"T/b.txt": TEXT}), [fault] * 3
+    with pytest.raises(MissingDataError, match=reason):
+        fetch("toy", one_file(server, remote, name))
+    assert not kept(tmp_path)
+    folder = fetch("toy", one_file(server, remote, name))
+    assert (folder / name).read_bytes() == (server.body if name == remote else TEXT)
+
+
+def test_an_archive_with_one_changed_byte_is_not_kept(server, tmp_path):
+    server.body = zipped({"x.npy": TEXT}).replace(b"data", b"date", 1)
+    with pytest.raises(MissingDataError, match="not a whole archive"):
+        fetch("toy", one_file(server, "b.npz", "b.npz"))
+    assert not kept(tmp_path)
+
+
+def test_retry_after_is_honoured(server):
+    server.faults = [(429, "7"), (503, formatdate(time.time() + 60, usegmt=True))]
+    fetch("toy", one_file(server))
+    assert server.pauses[0] == 7 and 30 < server.pauses[1] <= 60
+
+
+def test_an_unreadable_retry_after_gets_the_usual_pause_and_a_long_one_ends_the_attempts(server):
+    server.faults = [(429, "soon"), (429, "3600")]
+    with pytest.raises(MissingDataError, match="come back in 3,600 s"):
+        fetch("toy", one_file(server))
+    assert server.pauses == [1] and server.requests == 2
+
+
+def test_a_mirror_is_asked_in_place_of_the_host(server, monkeypatch):
+    monkeypatch.setenv("GNNLIB_MIRROR", f"{server.url}/mirror/")
+    fetch("toy", one_file(server))
+    assert server.paths == [f"/mirror/127.0.0.1:{server.server_port}/a.txt"]
+
+
+def test_a_mirror_that_is_no_address_is_named(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("GNNLIB_MIRROR", str(tmp_path))
+    with pytest.raises(MissingDataError, match="GNNLIB_MIRROR must start with http"):
+        fetch("toy", one_file(server))
+    assert server.requests == 0
 
 
 def test_offline_asks_nothing(server, monkeypatch):
@@ -96,16 +172,20 @@ def test_two_workers_download_once(server):
     assert (folders[1] / "a.txt").read_bytes() == server.body and server.requests == 1
 
 
-def test_an_archive_is_checked_and_stays_in_its_folder(server, tmp_path):
-    server.body, server.faults = zipped({"TOY/a.txt": "1", "TOY/../b.txt": "2"}), ["truncate silently"]
-    fetch("toy", one_file(server, "TOY.zip"))
-    assert list(tmp_path.rglob("*.txt")) == [tmp_path / "toy/raw/a.txt"] and server.requests == 2
+def test_only_the_missing_files_are_taken_from_an_archive(server, tmp_path):
+    server.body = zipped({"TOY/b.txt": "new", "TOY/c.txt": "new", "TOY/../d.txt": "new"})
+    source = Source("tu", "toy/raw", dict.fromkeys(["b.txt", "c.txt"], f"{server.url}/TOY.zip"))
+    source.path.mkdir(parents=True)
+    (source.path / "b.txt").write_text("mine")
+    fetch("toy", source)
+    assert {path.name: path.read_text() for path in kept(tmp_path)} == {"b.txt": "mine", "c.txt": "new"}
 
 
-def test_an_archive_without_the_file_is_reported(server):
+def test_an_archive_without_one_of_the_files_leaves_nothing(server, tmp_path):
     server.body = zipped({"TOY/b.txt": "2"})
-    with pytest.raises(MissingDataError, match="archive does not hold"):
-        fetch("toy", one_file(server, "TOY.zip"))
+    with pytest.raises(MissingDataError, match=r"archive does not hold c\.txt"):
+        fetch("toy", Source("tu", "toy/raw", dict.fromkeys(["b.txt", "c.txt"], f"{server.url}/TOY.zip")))
+    assert not kept(tmp_path)
 
 
 def test_a_dataset_is_downloaded_on_first_use_only(server, monkeypatch):
@@ -113,3 +193,23 @@ def test_a_dataset_is_downloaded_on_first_use_only(server, monkeypatch):
     server.body = buffer.getvalue()
     monkeypatch.setitem(SOURCES["questions"].files, "questions.npz", f"{server.url}/questions.npz")
     assert [load_dataset("questions").num_nodes for _ in range(2)] == [6, 6] and server.requests == 1
+
+
+def test_every_download_is_pinned_and_hashed_or_else_is_an_archive():
+    for source in SOURCES.values():
+        for file, url in source.files.items():
+            if re.search("/[0-9a-f]{40}/", url):
+                assert len(source.sha256(file)) == 64
+            elif url:
+                assert url.endswith((".zip", ".npz")) and source.sha256(file) is None
+
+
+@pytest.mark.real_data
+@pytest.mark.parametrize(
+    "name", [name for name in SOURCES if any(map(SOURCES[name].sha256, SOURCES[name].files))]
+)
+def test_the_hashes_are_those_of_the_real_files(name):
+    source = SOURCES[name]
+    folder = fetch(name, source)
+    for file in source.files:
+        assert hashlib.sha256((folder / file).read_bytes()).hexdigest() == source.sha256(file)

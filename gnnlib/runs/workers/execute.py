@@ -14,7 +14,7 @@ from gnnlib.data.dataset import Dataset
 from gnnlib.data.load import load_dataset
 from gnnlib.data.statistics import statistics
 from gnnlib.display import duration
-from gnnlib.errors import InputError, MissingDataError
+from gnnlib.errors import InputError, MissingDataError, WrongDataError
 from gnnlib.models.base import Model, build
 from gnnlib.models.external import External
 from gnnlib.runs.identity import identify
@@ -37,8 +37,8 @@ def execute(job: Job, device: str) -> Reply:
     try:
         with _one_at_a_time:
             return _attempt(job, device)
-    except MissingDataError as error:
-        return Reply(statistics_record(run.data.name, {}), message=str(error))
+    except (MissingDataError, WrongDataError) as error:
+        return _without_data(run.data.name, error)
     except Exception as error:  # one failing run must not stop a grid
         full = isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(
             error
@@ -56,8 +56,14 @@ def describe(name: str) -> Reply:
     """The statistics record of a catalog dataset."""
     try:
         return Reply(statistics_record(name, statistics(name)))
-    except MissingDataError as error:
-        return Reply(statistics_record(name, {}), message=str(error))
+    except (MissingDataError, WrongDataError) as error:
+        return _without_data(name, error)
+
+
+def _without_data(name: str, error: InputError) -> Reply:
+    return Reply(
+        statistics_record(name, {}), message=str(error), wrong_data=isinstance(error, WrongDataError)
+    )
 
 
 def _attempt(job: Job, device: str) -> Reply:
@@ -105,8 +111,9 @@ def _dataset(job: Job) -> Dataset:
     if dataset is None:
         dataset = cloudpickle.loads(job.packed) if job.packed else load_dataset(data.name)
     if dataset.checksum != data.checksum:
-        raise InputError(
-            f"This copy of {data.name} differs from the one that the store's records were made on."
+        raise WrongDataError(
+            f"This copy of {data.name} differs from the one that the store's records were made on: its "
+            f"checksum is {dataset.checksum}, not {data.checksum}. To go on with it, name another store."
         )
     _datasets[data.checksum] = dataset
     if len(_datasets) > DATASETS_KEPT:

@@ -23,3 +23,4 @@ class Reply(NamedTuple):
     logits: Any = None
     message: str = ""  # an error in full, for the user's eyes only
     traceback: str = ""
+    wrong_data: bool = False  # this machine's copy of the dataset is at fault, so the record is not stored

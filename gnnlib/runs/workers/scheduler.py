@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from gnnlib.errors import InputError
+from gnnlib.errors import InputError, WrongDataError
 from gnnlib.models.memory import Size, estimate_bytes
 from gnnlib.runs.records import current, run_record
 from gnnlib.runs.spec import Cell, Run, parse_shard
@@ -61,6 +61,7 @@ class Grid(ExitStack):
         self.replies: dict[str, Reply] = {}
         self._where = jobs, threads, device, scheduler
         self._absent: set[str] = set()
+        self._wrong_data: dict[str, str] = {}  # why each such dataset was refused
         self._sizes: dict[str | None, dict] = {}
         self._packed: dict[str | None, bytes] = {}
 
@@ -74,6 +75,15 @@ class Grid(ExitStack):
 
     def describe(self, names: Iterable[str]) -> None:
         """Store the statistics of those catalog datasets that have none, or else that there is no data."""
+        self._describe(names)
+        self._report_wrong_data()
+
+    def _report_wrong_data(self) -> None:
+        """Called last, so that one bad copy does not hold up the work on the other datasets."""
+        if self._wrong_data:
+            raise WrongDataError("\n".join(self._wrong_data.values()))
+
+    def _describe(self, names: Iterable[str]) -> None:
         for name in dict.fromkeys(names):
             record = stored_statistics(self.store, name)
             if name not in self._absent and not (record and record["state"] == "done"):
@@ -88,8 +98,12 @@ class Grid(ExitStack):
         return future.result()
 
     def _keep_statistics(self, reply: Reply) -> None:
-        self.store.add([reply.record])
         name = reply.record["dataset"]
+        if reply.wrong_data:
+            self._absent.add(name)
+            self._wrong_data[name] = reply.message
+            return
+        self.store.add([reply.record])
         if reply.record["state"] == "no-data" and name not in self._absent:
             self._absent.add(name)
             print(f"Skipping {name}. {reply.message or 'Only a part of it is at hand.'}", file=sys.stderr)
@@ -99,7 +113,7 @@ class Grid(ExitStack):
         cells = identified(cells)
         self._keep_logits = keep_logits
         unfinished = [cell for cell in cells if keep_logits or Survey(cell, self.store).lacking(self.shard)]
-        self.describe(cell.dataset.name for cell in unfinished if cell.dataset.loaded is None)
+        self._describe(cell.dataset.name for cell in unfinished if cell.dataset.loaded is None)
         self._queue: list[_Queued] = []
         self._open: set[str] = set()  # the keys that are queued or running
         self._searches: list[tuple[Cell, set[str]]] = []  # each with the runs that its choice waits for
@@ -109,6 +123,7 @@ class Grid(ExitStack):
         self._choose()
         if self._queue:
             self._drain()
+        self._report_wrong_data()
 
     def _plan(self, survey: Survey) -> None:
         if survey.data.name in self._absent:
