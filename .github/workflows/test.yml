@@ -16,6 +16,7 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
+      # The runner has no GPU, so the script takes PyTorch's CPU build, or pip's own if that is out of reach.
       - run: ./run_all.sh --test
       - name: A rebuild changes no committed file
         run: |

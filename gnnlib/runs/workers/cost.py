@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from gnnlib.data.dataset import Dataset, from_arrays
 from gnnlib.data.load import load_dataset
@@ -84,7 +85,11 @@ def _reset_peak() -> int:
 
 
 def _peak() -> int:
-    with suppress(OSError, IndexError):  # getrusage would count the parent's memory at the time of the fork
+    """The most memory that this process has held, in bytes."""
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    # On Linux, getrusage would also count the parent's memory at the time of the fork.
+    with suppress(OSError, IndexError):
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
     import resource
 

@@ -10,6 +10,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
+import psutil
+
 from gnnlib.errors import InputError
 from gnnlib.runs.workers import machine
 from gnnlib.runs.workers.jobs import Job, Reply
@@ -83,7 +85,8 @@ def _become_worker(parent: int) -> None:
     from joblib.externals.loky import process_executor
 
     def follow_parent() -> None:
-        while os.getppid() == parent:
+        # Unix gives an orphan a new parent. Windows keeps the old number, so there the process is looked up.
+        while psutil.pid_exists(parent) if os.name == "nt" else os.getppid() == parent:
             time.sleep(0.2)
         os._exit(1)
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -127,6 +126,7 @@ def test_a_killed_worker_costs_only_a_second_try(scene, undisturbed):
 
 
 def test_a_full_disk_is_reported_and_leaves_the_store_whole(scene, undisturbed):
+    resource = pytest.importorskip("resource")
     scene.open()
     room = 3500  # bytes for any one file: two or three records
     command = scene.train(jobs=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)))
@@ -148,7 +148,7 @@ def test_two_commands_write_one_store(scene, undisturbed):
 def test_a_dask_cluster_survives_the_loss_of_a_worker(scene, undisturbed):
     from concurrent.futures import ThreadPoolExecutor
 
-    from distributed import Client
+    Client = pytest.importorskip("distributed").Client
 
     card, quiet = scene.gate / "scheduler.json", {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
