@@ -44,7 +44,7 @@ class _Walk:
                 yield from self.parts(item)
         elif isinstance(value, CodeType):
             yield f"{value.co_code.hex()} {value.co_names}"
-            yield from self.parts(value.co_consts)
+            yield from self.parts(_slices_as_text(value.co_consts))
         elif id(value) not in self.seen:
             self.seen[id(value)] = value
             yield from self.object_parts(value)
@@ -93,8 +93,17 @@ class _Walk:
                 yield from self.parts(tuple(vars(value)[a] for a in attributes if a in vars(value)))
 
 
+def _slices_as_text(constant: Any) -> Any:
+    """From Python 3.14, a slice such as `:8` is compiled to one constant, and its bounds must count."""
+    if isinstance(constant, tuple):
+        return tuple(map(_slices_as_text, constant))
+    return repr(constant) if isinstance(constant, slice) else constant
+
+
 def _is_written(name: str, member: Any) -> bool:
     """Whether the user wrote this member. Python, pickle and PyG add members of their own as they run."""
+    if name == "__annotate_func__":  # Python 3.14 writes it, and it leads to the line number of the class
+        return False
     if isinstance(member, FunctionType):
         home = member.__module__ or ""
         return not (home.startswith("torch_geometric") or home.endswith(("_propagate", "_edge_updater")))

@@ -82,6 +82,27 @@ def test_an_edit_to_the_class_or_to_what_it_uses_is_a_new_revision(before, after
     assert identify(in_a_cell(SOURCE)).revision != identify(in_a_cell(SOURCE.replace(before, after))).revision
 
 
+@pytest.mark.parametrize("edited", ["x[:, :16]", "x[:, 8:]", "x[:8, :]", "x[:, :8:2]"])
+def test_an_edit_to_a_slice_is_a_new_revision(edited):
+    first, second = (SOURCE.replace("self.first(x)", f"self.first({part})") for part in ("x[:, :8]", edited))
+    assert identify(in_a_cell(first)).revision != identify(in_a_cell(second)).revision
+
+
+def test_a_slice_that_is_a_compiled_constant_counts_on_any_python():
+    def revision(stop):
+        net = in_a_cell(SOURCE)
+        code = net.forward.__code__
+        net.forward.__code__ = code.replace(co_consts=(*code.co_consts, (slice(None), slice(stop))))
+        return identify(net).revision
+
+    assert revision(8) == revision(8) != revision(16)
+
+
+def test_moving_a_class_with_annotations_leaves_the_revision_alone():
+    source = SOURCE.replace("class Net(torch.nn.Module):", "class Net(torch.nn.Module):\n    width: int = 8")
+    assert identify(in_a_cell(source)).revision == identify(in_a_cell("\n\n" + source)).revision
+
+
 def test_comments_unrelated_code_and_training_leave_the_revision_alone(tmp_path):
     net = in_a_cell(SOURCE)
     revision = identify(net).revision
