@@ -1,5 +1,6 @@
 """The steps of `./run_all.sh --test`."""
 
+import json
 import os
 import subprocess
 import sys
@@ -12,7 +13,6 @@ import click
 from gnnlib.atomic import write
 
 PYTEST = ("pytest", "-q", "-n", "2")
-NOTHING_TO_VERIFY = 2  # the status of `gnnlib verify` when no run has its data at hand
 
 
 def run_checks(root: Path, notebooks: Sequence[Path]) -> int:
@@ -38,7 +38,7 @@ def run_checks(root: Path, notebooks: Sequence[Path]) -> int:
 
 
 def check_notebooks(root: Path, notebooks: Sequence[Path]) -> int:
-    """Strict nbval. It cannot see into a picture, so the numbers that the notebooks save are compared too."""
+    """Run nbval, and compare the numbers that the notebooks save, since nbval cannot see into a picture."""
 
     def saved() -> dict[Path, bytes]:
         return {path: path.read_bytes() for path in (root / "figures").rglob("*") if path.is_file()}
@@ -49,8 +49,11 @@ def check_notebooks(root: Path, notebooks: Sequence[Path]) -> int:
         status = _run(root, *workers, "--nbval", "--nbval-current-env", *map(str, notebooks))
     finally:
         changed = [path for path, content in saved().items() if content != before.get(path)]
-        for path in changed:  # a check repairs nothing, or it would pass the second time
-            write(path, before[path]) if path in before else path.unlink()
+        for path in changed:  # put the old files back, or the check would pass the second time
+            if path in before:
+                write(path, before[path])
+            else:
+                path.unlink()
     outdated = [path.relative_to(root).as_posix() for path in changed if path.suffix in (".csv", ".tex")]
     if outdated:
         click.echo(f"These differ from the records. Run ./run_all.sh: {', '.join(sorted(outdated))}")
@@ -58,12 +61,14 @@ def check_notebooks(root: Path, notebooks: Sequence[Path]) -> int:
 
 
 def _verify(root: Path) -> str:
-    status = _run(root, "gnnlib", "verify", "--sample", "3", "--seed", "0")
-    return (
-        "skipped"
-        if status == NOTHING_TO_VERIFY and not os.environ.get("GNNLIB_REQUIRE_DATA")
-        else _outcome(status)
-    )
+    """Retrain three runs. It is a skip only if every run was passed over, as happens with no dataset."""
+    command = [sys.executable, "-m", "gnnlib", "verify", "--sample", "3", "--seed", "0", "--json"]
+    done = subprocess.run(command, cwd=root, stdout=subprocess.PIPE, check=False)
+    # Exit status 2 also stands for a damaged store, which ends the command before it prints any JSON.
+    passed_over = done.returncode == 2 and done.stdout and json.loads(done.stdout)["skipped"]
+    if passed_over and not os.environ.get("GNNLIB_REQUIRE_DATA"):
+        return "skipped"
+    return _outcome(done.returncode)
 
 
 def _run(root: Path, *command: str) -> int:

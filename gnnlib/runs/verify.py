@@ -107,8 +107,9 @@ def check(record: Record, full: bool = False) -> Check:
 def _recall(record: Record) -> tuple[Run, Dataset]:
     try:
         model = identify(record["model"])
-    except InputError:
-        raise Unverifiable(f"the model {record['model']} is not at hand") from None
+    except InputError as error:
+        cause = error.__cause__ or error
+        raise Unverifiable(f"the model {record['model']} is not at hand ({cause})") from None
     if model.revision != record["revision"]:
         raise Unverifiable(f"the records of {model.name} are stale")
     dataset = _data_of(record)

@@ -136,22 +136,36 @@ def test_a_dry_run_counts_a_shared_run_once(command, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("statuses", "required", "expected"),
-    [
-        ({}, "", 0),
-        ({"mypy": 1}, "", 1),
-        ({"gnnlib": 1}, "", 1),
-        ({"gnnlib": 2}, "", 0),
-        ({"gnnlib": 2}, "1", 1),
-    ],
+    ("statuses", "verified", "expected"),
+    [({}, "ok", 0), ({}, "skipped", 0), ({"mypy": 1}, "ok", 1), ({}, "FAILED", 1)],
 )
-def test_every_check_runs_and_any_failure_counts(command, monkeypatch, statuses, required, expected):
-    """`gnnlib verify` exits 2 without data, which is a failure only where data is required."""
+def test_every_check_runs_and_any_failure_counts(command, monkeypatch, statuses, verified, expected):
     started = []
     monkeypatch.setattr(checks, "_run", lambda root, tool, *_: started.append(tool) or statuses.get(tool, 0))
-    os.environ["GNNLIB_REQUIRE_DATA"] = required
+    monkeypatch.setattr(checks, "_verify", lambda root: started.append("gnnlib") or verified)
     assert command("--test").exit_code == expected
     assert started == ["ruff", "ruff", "mypy", "pytest", "pytest", "gnnlib"]
+
+
+def test_verifying_is_skipped_for_lack_of_data_and_fails_on_a_damaged_store(clone, monkeypatch, capfd):
+    records = clone / "results/texas/mlp.jsonl"
+    kept = records.read_text()
+    shutil.rmtree(clone / "results")
+    records.parent.mkdir(parents=True)
+    records.write_text(kept)
+    monkeypatch.delenv("GNNLIB_REQUIRE_DATA", raising=False)
+    assert checks._verify(clone) == "skipped"
+    records.write_text("damaged\n" + kept)
+    assert checks._verify(clone) == "FAILED"
+    assert "mlp.jsonl, line 1, is damaged" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(("reasons", "required"), [({"no data": 1}, "1"), ({}, "")])
+def test_verifying_nothing_fails_where_data_is_required_or_the_store_is_empty(monkeypatch, reasons, required):
+    done = subprocess.CompletedProcess([], 2, json.dumps({"skipped": reasons}))
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: done)
+    monkeypatch.setenv("GNNLIB_REQUIRE_DATA", required)
+    assert checks._verify(ROOT) == "FAILED"
 
 
 def test_saving_drops_the_traces_of_a_run_and_keeps_live_output(tmp_path):
