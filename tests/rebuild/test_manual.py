@@ -1,5 +1,7 @@
 """The README and the manual: current, with working links and examples."""
 
+import json
+import pkgutil
 import re
 import shlex
 import shutil
@@ -8,6 +10,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+import gnnlib
 from gnnlib.cli import main
 from gnnlib.rebuild.pages import pages
 
@@ -42,10 +45,21 @@ def test_the_gallery_shows_every_figure():
     assert sorted(ROOT / name for name in shown) == sorted((ROOT / "figures").rglob("*.png"))
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)#\s]+)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_public_interface_lists_every_released_name_and_none_that_is_missing():
+    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| `(gnnlib[\w.]*)` \|(.*?)\|", page, re.MULTILINE)
+    listed = {f"{module}:{name}" for module, names in rows for name in re.findall(r"`([\w.]+)", names)}
+    listed |= {f"gnnlib:{name}" for name in re.findall(r"^\| `gnnlib\.(\w+)\(", page, re.MULTILINE)}
+    released = json.loads((ROOT / "tests/release/names.json").read_text(encoding="utf-8"))
+    assert {*released, *(f"gnnlib:{name}" for name in gnnlib.__all__)} - listed == set()
+    for name in listed:
+        pkgutil.resolve_name(name)
 
 
 def test_the_readmes_python_runs(tmp_path, monkeypatch, capsys):
