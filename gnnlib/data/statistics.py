@@ -82,6 +82,7 @@ def _class_counts(y: np.ndarray, n_classes: int, parts: list[np.ndarray]) -> dic
 
 def _from_a_part(name: str) -> dict[str, Any] | None:
     """What an incomplete copy on disk tells of the official dataset `name`. Nothing is downloaded."""
+    known: tuple[str, ...]
     if name == "ogbn-arxiv" and not SOURCES["ogbn-arxiv-structure"].missing():
         part, lacks, known = load_dataset("ogbn-arxiv-structure"), "features", _OF_LABELS + _OF_EDGES
     elif name == "amazon-ratings" and not SOURCES["amazon-ratings-partial"].missing():
