@@ -24,6 +24,8 @@ dependencies:
   - platformdirs
   - pooch
   - psutil
+  - pyarrow
+  - python-calamine
   - threadpoolctl
   - tqdm
   - urllib3>=2
@@ -37,6 +39,8 @@ dependencies:
   - hypothesis
   - mypy
   - nbval=0.11
+  - networkx
+  - openpyxl
   - pandas-stubs
   - pytest
   - pytest-xdist

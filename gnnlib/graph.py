@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -22,6 +22,7 @@ class Graph:
 
     `adjacency` is boolean with sorted indices; its row i holds the nodes that send to node i.
     Graph g owns the nodes `ptr[g]:ptr[g + 1]`. `edge_attr` has a float row for each entry of `adjacency`.
+    So has each tensor of `edge_data`, which the built-in models never read: see `edge_inputs`.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class Graph:
         symmetric: bool,
         ptr: np.ndarray | None = None,
         edge_attr: Tensor | None = None,
+        edge_data: Mapping[str, Tensor] | None = None,
         device: Device = "cpu",
     ) -> None:
         self.adjacency, self.symmetric, self.device = adjacency, symmetric, torch.device(device)
@@ -38,6 +40,7 @@ class Graph:
         self.ptr = np.array([0, self.n]) if ptr is None else ptr
         self.n_graphs = len(self.ptr) - 1
         self.edge_attr = None if edge_attr is None else edge_attr.to(device)
+        self.edge_data = {name: values.to(device) for name, values in (edge_data or {}).items()}
         self.encodings: dict[tuple[str, int], Tensor] = {}
         self._derived: dict[Hashable, Any] = {}
 
@@ -49,6 +52,7 @@ class Graph:
         symmetrise: bool = True,
         ptr: np.ndarray | None = None,
         edge_attr: Tensor | None = None,
+        edge_data: Mapping[str, Tensor] | None = None,
         device: Device = "cpu",
     ) -> Graph:
         """From PyG's `[2, m]` list of sources and targets. Of repeated edges, the first is kept."""
@@ -60,7 +64,7 @@ class Graph:
             raise InputError(f"An edge names node {stray}, but the nodes are 0 to {n - 1}.")
         proper = edges[0] != edges[1]
         source, target = (end[proper].astype(np.int32) for end in edges)
-        if edge_attr is None:
+        if edge_attr is None and not edge_data:
             adjacency = sp.csr_array((np.ones(len(source), dtype=bool), (target, source)), shape=(n, n))
             adjacency = adjacency + adjacency.T if symmetrise else adjacency
         else:
@@ -69,9 +73,18 @@ class Graph:
             _, first = np.unique(target.astype(np.int64) * n + source, return_index=True)
             ends = (target[first], source[first])
             adjacency = sp.csr_array((np.ones(len(first), dtype=bool), ends), shape=(n, n))
-            edge_attr = edge_attr[np.tile(np.flatnonzero(proper), 2)[first]]
+            kept = np.tile(np.flatnonzero(proper), 2)[first]
+            edge_attr = None if edge_attr is None else edge_attr[kept]
+            edge_data = {name: values[kept] for name, values in (edge_data or {}).items()}
         adjacency.sort_indices()
-        return Graph(adjacency, symmetric=symmetrise, ptr=ptr, edge_attr=edge_attr, device=device)
+        return Graph(
+            adjacency, symmetric=symmetrise, ptr=ptr, edge_attr=edge_attr, edge_data=edge_data, device=device
+        )
+
+    @property
+    def edge_inputs(self) -> dict[str, Tensor]:
+        """`edge_weight` `[m]` and `edge_attr` `[m, k]`, if there are any, in the order of `edge_index`."""
+        return self.edge_data if self.edge_attr is None else self.edge_data | {"edge_attr": self.edge_attr}
 
     def derived(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Keep what a model computes from the edges alone, so that runs on one graph share it."""
@@ -138,11 +151,20 @@ class Graph:
         rows = self.adjacency[nodes]
         rows.indices -= np.repeat((first - ptr[:-1]).astype(np.int32), np.diff(rows.indptr[ptr]))
         adjacency = sp.csr_array((rows.data, rows.indices, rows.indptr), shape=(len(nodes), len(nodes)))
-        edge_attr = self.edge_attr
-        if edge_attr is not None:
-            edge_attr = edge_attr[_ranges(self.adjacency.indptr[first], self.adjacency.indptr[last])]
+        edge_attr, edge_data = self.edge_attr, self.edge_data
+        if self.edge_inputs:
+            edges = _ranges(self.adjacency.indptr[first], self.adjacency.indptr[last])
+            edge_attr = None if edge_attr is None else edge_attr[edges]
+            edge_data = {name: values[edges] for name, values in edge_data.items()}
         device = device or self.device
-        batch = Graph(adjacency, symmetric=self.symmetric, ptr=ptr, edge_attr=edge_attr, device=device)
+        batch = Graph(
+            adjacency,
+            symmetric=self.symmetric,
+            ptr=ptr,
+            edge_attr=edge_attr,
+            edge_data=edge_data,
+            device=device,
+        )
         batch.encodings = {key: value[nodes].to(device) for key, value in self.encodings.items()}
         return batch, torch.from_numpy(nodes)
 
@@ -157,6 +179,7 @@ class Graph:
                 symmetric=self.symmetric,
                 ptr=self.ptr,
                 edge_attr=self.edge_attr,
+                edge_data=self.edge_data,
                 device=device,
             ),
         )

@@ -14,6 +14,7 @@ from gnnlib.parsing import parse_pair, parse_search
 
 FILE = click.Path(path_type=Path)
 COUNT = click.IntRange(min=1)
+COLUMN_FLAGS = ("id", "label", "source", "target", "ignore", "unknown")
 
 
 @click.command()
@@ -21,6 +22,17 @@ COUNT = click.IntRange(min=1)
 @click.option("--dataset", metavar="NAME|PATH", help="A dataset's name, an .npz file, or a TU or OGB folder.")
 @click.option("--nodes", type=FILE, help="Your graph's nodes: id, label, split (optional), features.")
 @click.option("--edges", type=FILE, help="Your graph's edges: source, target.")
+@click.option("--id", metavar="COLUMN", help="The nodes' column of ids, if it has no usual name.")
+@click.option("--label", metavar="COLUMN", help="The nodes' column of classes, if it has no usual name.")
+@click.option("--source", metavar="COLUMN", help="The edges' first end, if it has no usual name.")
+@click.option("--target", metavar="COLUMN", help="The edges' second end, if it has no usual name.")
+@click.option("--ignore", multiple=True, metavar="COLUMN", help="A column to leave out. May be repeated.")
+@click.option(
+    "--unknown",
+    multiple=True,
+    metavar="TEXT",
+    help="A label that stands for no label. May be repeated.  [default: NA, N/A, ? and the like]",
+)
 @click.option(
     "--recipe",
     metavar="NAME",
@@ -65,6 +77,9 @@ def train(
     """
     if (bool(dataset), bool(nodes), bool(edges)) not in ((True, False, False), (False, True, True)):
         raise InputError("Name the data either with --dataset, or with both --nodes and --edges.")
+    columns = {name: value for name in COLUMN_FLAGS if (value := options.pop(name)) not in (None, ())}
+    if columns and dataset:
+        raise InputError(f"--{next(iter(columns))} goes with --nodes and --edges, not with --dataset.")
     settings = dict(map(parse_pair, pairs))
     options["search"] = parse_search(options["search"])
 
@@ -75,7 +90,7 @@ def train(
         os.environ.update(BRIEF_SPIN | os.environ)  # torch reads it when it is imported
         # A mistyped name is refused before the seconds that importing torch takes.
         spec = identify(model)
-        data = _read(nodes, edges) if nodes and edges else locate(dataset)
+        data = _read(nodes, edges, columns) if nodes and edges else locate(dataset)
         from gnnlib.api import TrainingError, fit
 
         try:
@@ -91,10 +106,9 @@ def train(
         raise click.ClickException(error or f"Not every run finished. {result.failures[0]}")
 
 
-def _read(nodes: Path, edges: Path) -> Any:
+def _read(nodes: Path, edges: Path, columns: dict[str, Any]) -> Any:
     from gnnlib.data.user_files import read_graph
     from gnnlib.runs.identity import Source
 
-    graph = read_graph(nodes, edges)
-    origin = ["--nodes", str(nodes.resolve()), "--edges", str(edges.resolve())]
-    return Source(graph.name, graph.checksum, graph.metric, origin, graph)
+    graph = read_graph(nodes, edges, **columns)
+    return Source(graph.name, graph.checksum, graph.metric, graph.origin, graph)

@@ -1,6 +1,6 @@
 """Features, edges and labels from outside, checked and put in one canonical form."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,28 @@ def clean_features(x: Any, what: str = "node") -> np.ndarray | sp.csr_array:
             f"{'NaN' if np.isnan(entries.data[first]) else 'infinite'}. Features must be finite: fill it in."
         )
     return x
+
+
+def clean_edge_data(given: Mapping[str, Any], m: int, notes: list[str]) -> dict[str, torch.Tensor]:
+    """`edge_weight` `[m]` and `edge_attr` `[m, k]` in float32.
+
+    Most models read neither, so one that is faulty is left out with a note, and the graph is still of use.
+    """
+    cleaned = {}
+    for name, values in given.items():
+        if values is None:
+            continue
+        values = plain(values)
+        values = values.toarray() if sp.issparse(values) else values
+        shapes = [(m,), (m, 1)] if name == "edge_weight" else [(m,), (m, *values.shape[1:2])]
+        if values.shape not in shapes or not values.size:
+            notes.append(f"{name} is not used: it has the shape {list(values.shape)}, for {m:,} edges.")
+        elif values.dtype.kind not in "biuf" or not (np.abs(values) <= np.finfo(np.float32).max).all():
+            notes.append(f"{name} is not used: not all of its values are finite numbers.")
+        else:
+            rows = torch.from_numpy(values.astype(np.float32)).reshape(m, -1)
+            cleaned[name] = rows[:, 0] if name == "edge_weight" else rows
+    return cleaned
 
 
 def clean_labels(y: Any, classes: Sequence[str] | None) -> tuple[np.ndarray, list[str]]:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from gnnlib.data.cache import Arrays, cached
 from gnnlib.data.catalog import DATASETS, STRATIFIED
-from gnnlib.data.checks import check_packing, clean_features, clean_labels, plain
+from gnnlib.data.checks import check_packing, clean_edge_data, clean_features, clean_labels, plain
 from gnnlib.data.checksums import checksum, matrix_checksum
 from gnnlib.data.splits import draw_roles, mask_roles, pitfalls_code_roles
 from gnnlib.errors import InputError, match_name
@@ -23,6 +23,8 @@ from gnnlib.sparse import Features, Sparse, as_features
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
+
+    from gnnlib.data.preparation import Preparation
 
 ENCODINGS_REVISION = 1  # raise it when an encoding's values change
 MAX_DEGREE = 255  # of the one-hot degrees that stand in for absent features
@@ -53,6 +55,15 @@ class Dataset:
     repeated_edges: int
     ids: list[str] | None = None
     metric: str = "accuracy"
+    notes: list[str] = field(
+        default_factory=list
+    )  # how a user's data were understood; the profile tells them
+    preparation: Preparation | None = (
+        None  # how a user's tables became features; arrays are taken as they are
+    )
+    origin: list[str] = field(
+        default_factory=list
+    )  # the flags of `gnnlib train` that name those tables' files
     _encodings: dict[tuple[str, int], Tensor] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
@@ -96,7 +107,9 @@ class Dataset:
         given = self.loaded
         if given.symmetric:
             return given
-        return Graph.from_edges(given.edge_index, given.n, ptr=given.ptr, edge_attr=given.edge_attr)
+        return Graph.from_edges(
+            given.edge_index, given.n, ptr=given.ptr, edge_attr=given.edge_attr, edge_data=given.edge_data
+        )
 
     @cached_property
     def _edges_checksum(self) -> str:
@@ -159,6 +172,25 @@ class Dataset:
         """Each edge in both directions."""
         return self.graph().edge_index
 
+    @property
+    def edge_weight(self) -> Tensor | None:
+        """`[m]` weights, aligned with `edge_index`, if the data have them."""
+        return self.graph().edge_inputs.get("edge_weight")
+
+    @property
+    def edge_attr(self) -> Tensor | None:
+        """`[m, k]` edge features, aligned with `edge_index`, if the data have them."""
+        return self.graph().edge_inputs.get("edge_attr")
+
+    @cached_property
+    def edge_checksums(self) -> dict[str, str]:
+        """A checksum for each of the graph's `edge_inputs`.
+
+        `checksum` leaves out what the built-in models never read, so two datasets that share it may differ in
+        these. The key of a run must include those that its model reads.
+        """
+        return {name: checksum(values.numpy()) for name, values in self.loaded.edge_inputs.items()}
+
     @cached_property
     def train_mask(self) -> Tensor:
         """Of split 0, as are `val_mask` and `test_mask`."""
@@ -176,13 +208,13 @@ class Dataset:
         return torch.zeros(len(self.y), dtype=torch.bool).index_fill_(0, items, True)
 
     def to_pyg(self, seed: int = 0) -> Data:
-        """A PyG `Data` with the masks of `split(seed)`. Packed graphs also get `batch` and `edge_attr`."""
+        """A PyG `Data` with the masks of `split(seed)`. Packed graphs also get `batch`."""
         from torch_geometric.data import Data
 
         split, graph = self.split(seed), self.graph()
         masks = {f"{part}_mask": self._mask(getattr(split, part)) for part in ("train", "val", "test")}
-        packing = {"batch": graph.batch, "edge_attr": graph.edge_attr} if self.level == "graph" else {}
-        return Data(x=self.x, edge_index=self.edge_index, y=self.y, **masks, **packing)
+        packing = {"batch": graph.batch} if self.level == "graph" else {}
+        return Data(x=self.x, edge_index=self.edge_index, y=self.y, **masks, **packing, **graph.edge_inputs)
 
 
 def from_arrays(
@@ -197,15 +229,24 @@ def from_arrays(
     rule: str | None = None,
     ptr: np.ndarray | None = None,
     edge_attr: Any = None,
+    edge_data: Mapping[str, Any] | None = None,
+    max_degree: int | None = None,
 ) -> Dataset:
     """Check the arrays and make a dataset of them.
 
     `x` is dense, sparse, or None for one-hot degrees. `masks` are (train, validation, test); without them,
     `rule` draws a split from each seed, by default a stratified one. With `ptr`, graph g owns the nodes
-    `ptr[g]:ptr[g + 1]`, and labels and masks are those of graphs.
+    `ptr[g]:ptr[g + 1]`, and labels and masks are those of graphs. `edge_attr` is for the built-in models too;
+    `edge_data` holds an `edge_weight` or `edge_attr` that only a user's own model reads.
+
+    For a new graph that a trained model is to predict, `y` is None, `classes` and `ids` are given, and
+    `max_degree` is the last one-hot degree that the model knows. Such a dataset has no split.
     """
     level = "node" if ptr is None else "graph"
-    labels, names = clean_labels(y, classes)
+    if y is None and ids is not None and classes is not None:
+        labels, names = np.full(len(ids), -1, dtype=np.int64), list(classes)
+    else:
+        labels, names = clean_labels(y, classes)
     x = None if x is None else clean_features(x)
     n = x.shape[0] if x is not None else len(labels) if ptr is None else int(ptr[-1])
     if len(labels) != (count := n if ptr is None else len(ptr) - 1):
@@ -226,7 +267,9 @@ def from_arrays(
         if edge_attr is None
         else torch.tensor(edge_attr.toarray() if sp.issparse(edge_attr) else edge_attr)
     )
-    graph = Graph.from_edges(edges, n, symmetrise=False, ptr=ptr, edge_attr=bonds)
+    notes: list[str] = []
+    extra = clean_edge_data(edge_data or {}, edges.size // 2, notes)
+    graph = Graph.from_edges(edges, n, symmetrise=False, ptr=ptr, edge_attr=bonds, edge_data=extra)
     graph.symmetric = (graph.adjacency != graph.adjacency.T).nnz == 0
     if ptr is not None:
         check_packing(graph.adjacency, ptr)
@@ -235,7 +278,8 @@ def from_arrays(
     if x is None:
         both_ways = graph.adjacency if graph.symmetric else graph.adjacency + graph.adjacency.T
         degree = np.diff(both_ways.indptr).clip(max=MAX_DEGREE)
-        x = one_hot(degree[:, None], [degree.max() + 1])
+        last = degree.max() if max_degree is None else max_degree
+        x = one_hot(degree.clip(max=last)[:, None], [last + 1])
     features = as_features(x)
     splits = (rule or STRATIFIED[level]) if masks is None else mask_roles([plain(m) for m in masks], labels)
     total = checksum(
@@ -252,7 +296,13 @@ def from_arrays(
         name, level, features, torch.from_numpy(labels), names, splits, total, graph, loops, repeats
     )
     dataset.ids = None if ids is None else list(map(str, ids))
-    dataset.split(0)  # too few labels are refused now, not when a run starts
+    if extra and y is not None:
+        notes.append(f"The built-in models ignore {' and '.join(extra)}, which only your own model can read.")
+    if extra and repeats:
+        notes.append("An edge that is repeated keeps the values of its first occurrence.")
+    dataset.notes = notes
+    if y is not None:
+        dataset.split(0)  # too few labels are refused now, not when a run starts
     return dataset
 
 

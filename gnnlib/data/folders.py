@@ -4,6 +4,7 @@ import contextlib
 import io
 import sys
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +13,76 @@ import pandas as pd
 
 from gnnlib.data.dataset import Dataset, from_arrays, one_hot
 from gnnlib.errors import InputError
+from gnnlib.files.tabular import listed
 from gnnlib.molecules import ATOM_WIDTHS, BOND_WIDTHS
 
+PYG_MASKS = ("train_mask", "val_mask", "test_mask")
+PYG_KEYS = ("x", "edge_index", "y", "edge_weight", "edge_attr", *PYG_MASKS)
 
-def read_heterophilous(name: str, path: Path) -> Dataset:
+
+def read_npz(name: str, path: Path) -> Dataset:
+    """An .npz file in the heterophilous-graphs layout, or one whose arrays are named as in a PyG `Data`."""
     if not zipfile.is_zipfile(path):
         raise InputError("It is not an .npz archive. For a graph in CSV files, use --nodes and --edges.")
     needed, masks = ("node_features", "node_labels", "edges"), ("train_masks", "val_masks", "test_masks")
     with np.load(path) as file:
+        if "edge_index" in file and "edges" not in file:
+            return _by_auroc(_from_pyg_names(name, file))
         if missing := [key for key in needed if key not in file]:
-            raise InputError(f"It lacks {', '.join(missing)}, which the heterophilous-graphs layout needs.")
+            raise InputError(
+                f"It lacks {', '.join(missing)}, which the heterophilous-graphs layout needs. "
+                "The other layout that is read has x, edge_index and y."
+            )
         arrays = {key: file[key] for key in needed + masks if key in file}
+        notes = unused_note(file, arrays)
     x, y, edges = (arrays[key] for key in needed)
     if edges.ndim != 2 or 2 not in edges.shape:
         raise InputError(f"Its edges must have shape [edges, 2], not {list(edges.shape)}.")
     edges = edges.T if edges.shape[1] == 2 else edges
     given = [arrays.get(key) for key in masks] if len(arrays) > len(needed) else None
-    return _by_auroc(from_arrays(name, x, np.c_[edges, edges[::-1]], y, masks=given))
+    dataset = from_arrays(name, x, np.c_[edges, edges[::-1]], y, masks=given)
+    dataset.notes += notes
+    return _by_auroc(dataset)
+
+
+def _from_pyg_names(name: str, file: Any) -> Dataset:
+    if "y" not in file:
+        raise InputError("It has edge_index but lacks y, the class of each node.")
+    if "batch" in file or "ptr" in file:
+        raise InputError("It holds many graphs, but an .npz file is read as one. Give them as a TU folder.")
+    edges = file["edge_index"]
+    edges = edges.T if edges.ndim == 2 and len(edges) != 2 else edges
+    masks = [file.get(key) for key in PYG_MASKS] if any(key in file for key in PYG_MASKS) else None
+    edge_data = {key: file.get(key) for key in ("edge_weight", "edge_attr")}
+    dataset = from_arrays(name, file.get("x"), edges, file["y"], masks=masks, edge_data=edge_data)
+    if "x" not in file:
+        dataset.notes.append("There is no x, so each node gets its degree, one-hot.")
+    dataset.notes += unused_note(file, PYG_KEYS)
+    return dataset
+
+
+def unused_note(given: Iterable[str], used: Iterable[str]) -> list[str]:
+    """A note that names the arrays or files that are not used, if there are any."""
+    used = set(used)
+    unused = [name for name in given if name not in used]
+    return [f"Not used: {listed(unused, 20)}."] if unused else []
+
+
+def folder_notes(folder: Path, layout: str, level: str) -> list[str]:
+    """A note on the files of features that `read_tu` or `read_ogb` leaves unread."""
+    if layout == "ogb":
+        unread = list(folder.glob("raw/edge-feat.csv.gz")) if level == "node" else []
+    else:
+        unread = list(folder.glob("*_graph_attributes.txt"))
+        for of in ("node", "edge"):
+            if any(folder.glob(f"*_{of}_labels.txt")):
+                unread += folder.glob(f"*_{of}_attributes.txt")
+    notes = unused_note((file.name for file in unread), ())
+    if notes and layout == "tu":
+        notes.append(
+            "As in PyG's TUDataset, attributes are the features only where there is no file of labels."
+        )
+    return notes
 
 
 def read_tu(name: str, folder: Path) -> Dataset:
@@ -66,9 +120,9 @@ def read_ogb(name: str, folder: Path) -> Dataset:
     raw = folder / "raw"
     packed = (raw / "graph-label.csv.gz").exists()
     y = read_table(raw / ("graph-label.csv.gz" if packed else "node-label.csv.gz"), np.float64)
-    listed = read_table(raw / "num-edge-list.csv.gz").sum()
-    if listed != (found := len(read_table(raw / "edge.csv.gz"))):
-        raise InputError(f"edge.csv.gz has {found:,} edges, but num-edge-list.csv.gz counts {listed:,}.")
+    counted = read_table(raw / "num-edge-list.csv.gz").sum()
+    if counted != (found := len(read_table(raw / "edge.csv.gz"))):
+        raise InputError(f"edge.csv.gz has {found:,} edges, but num-edge-list.csv.gz counts {counted:,}.")
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         graphs = read_csv_graph_raw(str(raw), add_inverse_edge=packed)
     ptr = np.cumsum([0] + [graph["num_nodes"] for graph in graphs])

@@ -25,16 +25,22 @@ CACHE_REVISION = 1  # raise it when a reader or the cached form changes
 
 
 def load_dataset(source: Any) -> Dataset:
-    """Load a dataset by name, by path, or from a PyG `Data`.
+    """Load a dataset by name, by path, from a pair of tables, from a networkx graph or from a PyG `Data`.
 
-    A named dataset is downloaded on first use. A path is an .npz file in the heterophilous-graphs layout,
-    a TU folder, an OGB folder, or a folder with the raw files of a named dataset. A name wins over a folder
-    of the same name: write ./name for the folder.
+    A named dataset is downloaded on first use. A path is an .npz file, a TU folder, an OGB folder, or a
+    folder with the raw files of a named dataset. A name wins over a folder of the same name: write ./name
+    for the folder. The pair `(nodes, edges)` holds DataFrames or paths. It is read by
+    `gnnlib.data.user_files.read_graph`, as a networkx graph is.
     """
     if isinstance(source, Dataset):
         return source
     if isinstance(source, os.PathLike):
         return _load_path(Path(source))
+    is_pair = isinstance(source, tuple | list) and len(source) == 2 and all(map(_is_table, source))
+    if is_pair or hasattr(source, "to_directed"):
+        from gnnlib.data.user_graphs import read_graph
+
+        return read_graph(*source) if is_pair else read_graph(source)
     if not isinstance(source, str):
         from gnnlib.data.pyg import from_pyg
 
@@ -44,6 +50,11 @@ def load_dataset(source: Any) -> Dataset:
     if (source and os.path.exists(source)) or "/" in source or os.sep in source or Path(source).suffix:
         return _load_path(Path(source))
     return _load_named(match_name(source, DATASETS, "dataset"))  # raises, with the choices
+
+
+def _is_table(source: Any) -> bool:
+    """Whether it is a path or a DataFrame. Importing pandas to ask would slow every cached load."""
+    return isinstance(source, str | os.PathLike) or hasattr(source, "iloc")
 
 
 def _catalog_name(text: str) -> str | None:
@@ -80,9 +91,12 @@ def _load_path(path: Path) -> Dataset:
     if path.is_file():
         dataset = _read(path.stem, "heterophilous", path)
     else:
+        from gnnlib.data.folders import folder_notes
+
         name, layout, folder, files = _recognise(path)
         key = f"path-{checksum(str(folder))}"
         dataset = _through_cache(key, fingerprint(files), lambda: _read(name, layout, folder))
+        dataset.notes += folder_notes(folder, layout, dataset.level)
     # The content decides what may bear a name from the catalog.
     if known := [name for name, info in DATASETS.items() if info.checksum == dataset.checksum]:
         dataset.name, dataset.metric = known[0], DATASETS[known[0]].metric
@@ -125,7 +139,7 @@ def _read(name: str, layout: str, path: Path) -> Dataset:
         from gnnlib.data import folders
 
         reader = {
-            "heterophilous": folders.read_heterophilous,
+            "heterophilous": folders.read_npz,
             "tu": folders.read_tu,
             "ogb": folders.read_ogb,
             "ogb-structure": folders.read_ogb_structure,

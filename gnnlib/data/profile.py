@@ -53,10 +53,10 @@ def profile(dataset: Dataset) -> Profile:
         in_parts = [f"{part[0, i]:,}" for part in counts.values()]
         rows.append([printable(names[i]), f"{sizes[i]:,}", f"{sizes[i] / sizes.sum():.1%}", *in_parts])
 
-    notes = [f"The table shows the {MOST_CLASSES} rarest classes."] * (len(names) > MOST_CLASSES)
+    notes = [f"The table shows the {MOST_CLASSES} rarest classes."] if len(names) > MOST_CLASSES else []
     for part, by_split in zip(["training", "validation", "test"], counts.values(), strict=True):
         if (absent := by_split == 0).any():
-            where = f" in {absent.any(axis=1).sum()} of {len(splits)} splits" * (len(splits) > 1)
+            where = f" in {absent.any(axis=1).sum()} of {len(splits)} splits" if len(splits) > 1 else ""
             missing = listed(names[i] for i in np.flatnonzero(absent.any(axis=0)))
             notes.append(f"Classes missing from the {part} set{where}: {missing}.")
     if sizes.max() >= 3 * sizes[sizes > 0].min():
@@ -66,7 +66,7 @@ def profile(dataset: Dataset) -> Profile:
         )
     if len(names) == 2:
         notes.append(f"The positive class is {listed(names[1:])}.")
-    return Profile(_facts(dataset), rows, notes + getattr(dataset, "notes", []))
+    return Profile(_facts(dataset), rows, notes + dataset.notes)
 
 
 def _facts(dataset: Dataset) -> dict[str, str]:
@@ -80,8 +80,8 @@ def _facts(dataset: Dataset) -> dict[str, str]:
     )
     facts |= {
         "Edges": f"{adjacency.nnz // 2:,}, without regard to direction",
-        "Duplicate edges": f"{dataset.repeated_edges:,}" + ", dropped" * bool(dataset.repeated_edges),
-        "Self-loops": f"{len(dataset.self_loops):,}" + ", dropped" * bool(len(dataset.self_loops)),
+        "Duplicate edges": _dropped(dataset.repeated_edges),
+        "Self-loops": _dropped(len(dataset.self_loops)),
         "Components": f"{n_components:,}; the largest has {np.bincount(component).max():,} nodes",
         "Isolated nodes": f"{(np.diff(adjacency.indptr) == 0).sum():,}",
         "Features": f"{dataset.num_features:,}",
@@ -95,6 +95,9 @@ def _facts(dataset: Dataset) -> dict[str, str]:
             )
     if isinstance(dataset.splits, str):
         return facts | {"Splits": f"{dataset.splits}, drawn from each run's seed"}
-    return facts | {
-        "Splits": f"{dataset.fixed_splits} fixed" + "; the table shows the first" * (dataset.fixed_splits > 1)
-    }
+    shown = "; the table shows the first" if dataset.fixed_splits > 1 else ""
+    return facts | {"Splits": f"{dataset.fixed_splits} fixed{shown}"}
+
+
+def _dropped(count: int) -> str:
+    return f"{count:,}, dropped" if count else "0"

@@ -17,7 +17,7 @@ from torch_geometric.io import read_npz
 from gnnlib.data.catalog import RANDOM
 from gnnlib.data.checks import plain
 from gnnlib.data.dataset import Dataset, from_arrays
-from gnnlib.data.folders import ATOM_WIDTHS, BOND_WIDTHS, embeddable
+from gnnlib.data.folders import ATOM_WIDTHS, BOND_WIDTHS, PYG_KEYS, embeddable, unused_note
 from gnnlib.data.sources import SOURCES
 from gnnlib.errors import InputError
 
@@ -53,7 +53,8 @@ def from_pyg(data: Any, name: str = "graph") -> Dataset:
         data = data[0] if len(data) == 1 else Batch.from_data_list(list(data))
     if not isinstance(data, Data):
         raise InputError(
-            f"A dataset must be a name, a path, a PyG Data or a list of them, not {type(data).__name__}."
+            "A dataset must be a name, a path, a pair of tables (nodes, edges), a networkx graph, "
+            f"a PyG Data or a list of them, not {type(data).__name__}."
         )
     for key in ("edge_index", "y"):
         if key not in data:
@@ -61,10 +62,19 @@ def from_pyg(data: Any, name: str = "graph") -> Dataset:
     masks = [getattr(data, f"{part}_mask", None) for part in ("train", "val", "test")]
     given = masks if any(mask is not None for mask in masks) else None
     batch = plain(data.batch)
+    edge_data = {"edge_weight": data.edge_weight}
     if batch is None or len(batch) == len(data.y):
-        return from_arrays(name, data.x, data.edge_index, data.y, masks=given)
-    if (np.diff(batch) < 0).any():
-        raise InputError("The nodes of each graph must be together and in order: sort them by data.batch.")
-    x, edge_attr = embeddable(plain(data.x), ATOM_WIDTHS), embeddable(plain(data.edge_attr), BOND_WIDTHS)
-    ptr = np.r_[0, np.bincount(batch).cumsum()]
-    return from_arrays(name, x, data.edge_index, data.y, masks=given, ptr=ptr, edge_attr=edge_attr)
+        edge_data["edge_attr"] = data.edge_attr
+        dataset = from_arrays(name, data.x, data.edge_index, data.y, masks=given, edge_data=edge_data)
+    else:
+        if (np.diff(batch) < 0).any():
+            raise InputError(
+                "The nodes of each graph must be together and in order: sort them by data.batch."
+            )
+        x, bonds = embeddable(plain(data.x), ATOM_WIDTHS), embeddable(plain(data.edge_attr), BOND_WIDTHS)
+        ptr = np.r_[0, np.bincount(batch).cumsum()]
+        dataset = from_arrays(
+            name, x, data.edge_index, data.y, masks=given, ptr=ptr, edge_attr=bonds, edge_data=edge_data
+        )
+    dataset.notes += unused_note(sorted(map(str, data.keys())), [*PYG_KEYS, "batch", "ptr", "num_nodes"])
+    return dataset

@@ -3,36 +3,19 @@
 import gzip
 from collections.abc import Iterable
 from contextlib import nullcontext
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from gnnlib.atomic import written_whole
-from gnnlib.data.dataset import Dataset, Split, from_arrays
+from gnnlib.data.dataset import Dataset, Split
 from gnnlib.data.profile import profile
-from gnnlib.data.user_tables import read_arrays
+from gnnlib.data.user_graphs import read_graph
 from gnnlib.errors import InputError
 from gnnlib.files.tabular import as_cell
 
 __all__ = ["profile", "read_graph", "write_predictions"]
-
-
-class _FromFiles(Dataset):
-    notes: list[str]  # how the files were understood, which the profile tells
-
-
-def read_graph(nodes: str | Path, edges: str | Path) -> Dataset:
-    """Nodes have `id`, `label`, an optional `split`, and features; edges have `source` and `target`."""
-    read = read_arrays(nodes, edges)
-    name = Path(nodes).name.split(".")[0] or "nodes"
-    checked = from_arrays(
-        name, read.x, read.edge_index, read.y, masks=read.masks, classes=read.classes, ids=read.ids
-    )
-    dataset = _FromFiles(**{f.name: getattr(checked, f.name) for f in fields(checked) if f.init})
-    dataset.notes = read.notes
-    return dataset
 
 
 def write_predictions(

@@ -1,185 +1,240 @@
 """A user's tables of nodes and edges as arrays, with what is wrong named by file and line."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
-from gnnlib.data.splits import draw_roles
+from gnnlib.data import preparation as prepare
+from gnnlib.data.preparation import Preparation
+from gnnlib.data.user_columns import Columns, matches
+from gnnlib.data.user_labels import mask_columns, read_labels, read_masks
 from gnnlib.errors import InputError
-from gnnlib.files import labels
-from gnnlib.files.tabular import MISSING, Table, Text, listed, plain, read_table
+from gnnlib.files.labels import class_name
+from gnnlib.files.tabular import Table, Text, listed, plain, read_table
 
-MAX_CATEGORIES = 1000
-NOT_FEATURES = ("id", "label", "split")
+TableSource = str | Path | pd.DataFrame
+
+ENDS = ("source", "target")
+SUMMARIES = ("total", "totals", "grandtotal", "subtotal", "sum", "average", "mean", "summe", "gesamt")
 
 
 @dataclass(frozen=True)
 class GraphArrays:
+    """The arguments of `from_arrays`, with the preparation that made them and notes on how they were read."""
+
     ids: list[str]
-    x: np.ndarray | sp.csr_array | None
+    x: Any  # dense, sparse, or None if the nodes have no features
     edge_index: np.ndarray
-    y: np.ndarray
-    classes: list[str]
-    masks: list[np.ndarray] | None
-    notes: list[str]  # how the files were understood
+    edge_data: dict[str, np.ndarray]
+    preparation: Preparation
+    notes: list[str]
+    y: np.ndarray | None = None
+    classes: list[str] | None = None
+    masks: list[np.ndarray] | None = None
 
 
-def read_arrays(nodes: str | Path, edges: str | Path) -> GraphArrays:
+def read_arrays(nodes: TableSource, edges: TableSource, columns: Columns) -> GraphArrays:
+    """Read a labelled graph, and fit the preparation of its features."""
     notes: list[str] = []
-    table = _read(nodes, ("id", "label"), text=NOT_FEATURES, others=True)
-    ids, label = table.text("id"), table.text("label")
-    assert ids is not None and label is not None
+    table, links, names = _read_tables(nodes, edges, columns, ("id", "label"), ["split"], notes)
+    label = names.pop("label")
+    for name in columns.ignore:
+        if not matches(name, table.header + links.header):
+            raise InputError(
+                f"--ignore names {name!r}, which is no column of the nodes ({listed(table.header, 12)}) "
+                f"or of the edges ({listed(links.header)})."
+            )
+    y, classes = read_labels(table, _text(table, label), columns.unknown, notes)
+
+    free, unused = _free_columns(table, [names["id"], label], columns)
+    split_name = table.find("split") if any(plain(name) == "split" for name in free) else None
+    split = _text(table, split_name) if split_name and _text(table, split_name).names != [""] else None
+    marking = mask_columns(table, free)
+    masks = read_masks(table, split, marking, y, notes)
+    if split is not None:
+        unused |= dict.fromkeys(marking, "the split column is used instead")
+    unused |= {
+        name: f"another column is the {plain(name)}" for name in free if plain(name) in ("id", "label")
+    }
+    features = [name for name in free if name not in unused and name not in marking and name != split_name]
+
+    free_of_edges, unused_of_edges = _free_columns(links, [names[end] for end in ENDS], columns)
+    preparation = Preparation(
+        names=names,
+        columns=prepare.fit_columns(table, features, unused),
+        max_degree=None,  # known once the graph is built
+        edge_columns=prepare.fit_edge_columns(links, free_of_edges, unused_of_edges),
+    )
+    notes += prepare.describe(preparation) + _unused_notes(unused, unused_of_edges)
+    return replace(_prepared(table, links, names, preparation, notes), y=y, classes=classes, masks=masks)
+
+
+def read_new_arrays(
+    nodes: TableSource,
+    edges: TableSource,
+    columns: Columns,
+    preparation: Preparation,
+    edge_inputs: Collection[str],
+) -> GraphArrays:
+    """Read a graph by a preparation that was fitted on another. Labels and a split are not read."""
+    notes: list[str] = []
+    texts = [column["name"] for column in preparation["columns"] if column["kind"] == "category"]
+    columns = replace(columns, preferred=preparation["names"])
+    table, links, names = _read_tables(nodes, edges, columns, ("id",), texts, notes)
+    preparation = preparation.copy()
+    preparation["edge_columns"] = [
+        each for each in preparation["edge_columns"] if each["input"] in edge_inputs
+    ]
+
+    of_nodes = [column["name"] for column in preparation["columns"]]
+    of_edges = [column["name"] for column in preparation["edge_columns"]]
+    table, links = prepare.with_columns(table, of_nodes), prepare.with_columns(links, of_edges)
+    spare_of_nodes, _ = _free_columns(table, {*of_nodes, names["id"]}, columns)
+    spare_of_edges, _ = _free_columns(links, {*of_edges, *(names[end] for end in ENDS)}, columns)
+    if spare := spare_of_nodes + spare_of_edges:
+        notes.append(f"The model does not read the columns {listed(spare, 20)}.")
+    return _prepared(table, links, names, preparation, notes)
+
+
+def _read_tables(
+    nodes: TableSource,
+    edges: TableSource,
+    columns: Columns,
+    node_roles: Sequence[str],
+    texts: Sequence[str],
+    notes: list[str],
+) -> tuple[Table, Table, dict[str, str]]:
+    """The table of nodes without its summary rows, the table of edges, and the column that has each role."""
+    if isinstance(nodes, pd.DataFrame) and columns.given.get("id") is None:
+        header = [str(name) for name in [*nodes.index.names, *nodes.columns] if name is not None]
+        if not columns.candidates("id", header):
+            nodes = nodes.set_axis(pd.Index(nodes.index.to_flat_index(), name="id", tupleize_cols=False))
+            notes.append("The nodes have no id column, so their ids are the DataFrame's index.")
+    table = _read(nodes, columns, node_roles, texts, (), "The DataFrame of nodes")
+    by_name = any(columns.given.get(end) is not None for end in ENDS)
+    links = _read(edges, columns, ENDS, (), () if by_name else (*ENDS, "weight"), "The DataFrame of edges")
+    notes += table.notes + links.notes
+    if links.implied:
+        notes.append(f"The edges have no header, so their columns are taken as {listed(links.header)}.")
+    names = {role: columns.find(role, table, notes) for role in node_roles}
+    names |= {end: columns.find(end, links, notes) for end in ENDS}
+    for first, second in [("id", "label"), ENDS]:
+        if names[first] == names.get(second):
+            raise InputError(f"The column {names[first]!r} cannot be both the {first} and the {second}.")
+    return _without_summaries(table, links, names, notes), links, names
+
+
+def _read(
+    source: TableSource,
+    columns: Columns,
+    roles: Sequence[str],
+    texts: Sequence[str],
+    unnamed: Sequence[str],
+    called: str,
+) -> Table:
+    return read_table(
+        source,
+        recognise=lambda header: all(columns.candidates(role, header) for role in roles),
+        needs=columns.needs(roles),
+        text=lambda header: [*texts, *(name for role in roles for name in columns.candidates(role, header))],
+        wanted=lambda name: name not in columns.ignore,
+        unnamed=unnamed,
+        called=called,
+    )
+
+
+def _text(table: Table, name: str) -> Text:
+    if not isinstance(column := table.columns.get(name), Text):
+        raise InputError(f"{table.path} has no name above the column {name!r}. Give it one.")
+    return column
+
+
+def _without_summaries(table: Table, links: Table, names: dict[str, str], notes: list[str]) -> Table:
+    """Leave out rows such as `Total,,190`. A true node called Total has an edge or a class."""
+    ids = _text(table, names["id"])
+    suspects = {name for name in ids.names if name[:1].isalpha() and plain(name) in SUMMARIES}
+    for end in ENDS:
+        suspects = suspects.difference(_text(links, names[end]).names)
+    summary = ids.lookup(dict.fromkeys(suspects, 0)) == 0
+    if "label" in names:
+        label = _text(table, names["label"])
+        classes = dict.fromkeys(label.counts(~summary).keys() - {""}, 0)
+        for row in np.flatnonzero(summary & (label.lookup(classes) == 0)):
+            notes.append(
+                f"{listed([ids[row]])} has a class, so it is a node. If it is a summary, remove its row."
+            )
+            summary[row] = False
+    if not summary.any() or summary.all():
+        return table
+    rows = [f"{listed([ids[row]])} ({table.unit} {table.lines[row]})" for row in np.flatnonzero(summary)[:6]]
+    notes.append(f"Left out of the nodes, as a summary that no edge names: {', '.join(rows)}.")
+    return table.take(np.flatnonzero(~summary))
+
+
+def _free_columns(table: Table, taken: Collection[str], columns: Columns) -> tuple[list[str], dict[str, str]]:
+    """The columns that have no role yet, and those that are not to be used, each with the reason."""
+    ignored = {name for given in columns.ignore for name in matches(given, table.header)}
+    unused = {name: "no name" for name in table.header if name not in table.columns}
+    unused |= {name: "ignored" for name in table.header if name in ignored and name not in taken}
+    return [name for name in table.columns if name not in taken and name not in unused], unused
+
+
+def _unused_notes(of_nodes: dict[str, str], of_edges: dict[str, str]) -> list[str]:
+    return [
+        f"{title}: {', '.join(f'{listed([name])} ({reason})' for name, reason in unused.items())}."
+        for title, unused in [("Left out of the features", of_nodes), ("Not used of the edges", of_edges)]
+        if unused
+    ]
+
+
+def _prepared(
+    table: Table, links: Table, names: dict[str, str], preparation: Preparation, notes: list[str]
+) -> GraphArrays:
+    ids = _ids(table, _text(table, names["id"]))
+    x = prepare.node_features(table, preparation["columns"], notes)
+    edge_index = _edge_index(links, [_text(links, names[end]) for end in ENDS], ids, table.path)
+    edge_data = prepare.edge_data(links, preparation["edge_columns"], notes)
+    return GraphArrays(ids, x, edge_index, edge_data, preparation, notes)
+
+
+def _ids(table: Table, ids: Text) -> list[str]:
     if "" in ids.names:
         raise InputError(f"{table.where(np.argmax(ids.codes == ids.names.index('')))}: the id is empty.")
     if len(ids.names) < len(table):
         row = pd.Index(ids.codes).duplicated().argmax()
-        first = table.lines[np.argmax(ids.codes == ids.codes[row])]
+        first = f"{table.unit} {table.lines[np.argmax(ids.codes == ids.codes[row])]}"
         raise InputError(
-            f"{table.where(row)}: the id {ids[row]!r} is repeated from line {first}. Give each node one row."
+            f"{table.where(row)}: the id {ids[row]!r} is repeated from {first}. Give each node one row."
         )
-    y, classes = _labels(table, label.renamed(labels.class_name), notes)
-    masks = _masks(table, y, notes)
-    x = _features(table, notes)
     # Names are numbered as they first appear, so with no repeats they are in the order of the rows.
-    return GraphArrays(ids.names, x, _edges(edges, ids.names, table.path, notes), y, classes, masks, notes)
+    return ids.names
 
 
-def _read(path: str | Path, needed: tuple[str, str], *, text: tuple[str, ...], others: bool) -> Table:
-    return read_table(
-        path,
-        recognise=lambda names: set(needed) <= set(map(plain, names)),
-        needs=f"the columns {needed[0]!r} and {needed[1]!r}",
-        text=text,
-        wanted=lambda name: others,
-    )
-
-
-def _labels(table: Table, label: Text, notes: list[str]) -> tuple[np.ndarray, list[str]]:
-    unknown = labels.unknown_labels(label.names)
-    counts = {name: count for name, count in label.counts().items() if name not in unknown}
-    labels.check_classes(counts, sum(counts.values()), f"The label column of {table.path}")
-    if len(counts) < 2:
-        found = f"only {listed(counts)}" if counts else "no labels"
-        raise InputError(f"{table.path} has {found}. Classification needs two classes or more.")
-    classes = labels.in_order(counts)
-    if len(classes) == 2:  # AUPRC is for class 1
-        classes.sort(key=labels.positive_class(classes, counts).__eq__)
-    if marks := sorted(unknown - {""}):
-        notes.append(f"Labels written as {listed(marks)} count as unknown.")
-    notes += labels.label_doubts(classes)
-    return label.lookup({name: index for index, name in enumerate(classes)}), classes
-
-
-def _masks(table: Table, y: np.ndarray, notes: list[str]) -> list[np.ndarray] | None:
-    if (split := table.text("split")) is None or split.names == [""]:
-        return None
-    split = split.renamed(
-        lambda name: "" if name.casefold() in {*MISSING, "unused"} else labels.split_name(name)
-    )
-    roles = np.where(y < 0, 0, split.lookup({"": 0, "train": 1, "val": 2, "test": 3}))
-    if (roles < 0).any():
-        row = np.argmax(roles < 0)
-        raise InputError(
-            f"{table.where(row)}: the split is {split[row]!r}. Use train, val or test, or leave it empty."
-        )
-    for role, part in [(1, "train"), (3, "test")]:
-        if role not in roles:
-            raise InputError(
-                f"No labelled node of {table.path} has the split {part!r}. "
-                "Mark some, or remove the split column to get seeded splits."
-            )
-    if 2 not in roles:
-        held_out = draw_roles("stratified 60/20/20", np.where(roles == 1, y, -1), 0) == 2
-        roles[held_out] = 2
-        notes.append(
-            f"No node is marked val, so a stratified fifth of the training nodes ({held_out.sum():,}) is."
-        )
-    return [roles == role for role in (1, 2, 3)]
-
-
-def _features(table: Table, notes: list[str]) -> np.ndarray | sp.csr_array | None:
-    numeric: dict[str, np.ndarray] = {}
-    categorical: dict[str, sp.csr_array] = {}
-    ignored = []
-    for name, column in table.columns.items():
-        if plain(name) in NOT_FEATURES:
-            continue
-        values = table.numbers(name)
-        finite = np.isfinite(values)
-        if isinstance(column, Text):
-            blank = column.lookup({text: 0 for text in column.names if text.casefold() in MISSING}) == 0
-        else:
-            blank = np.isnan(values)
-        if blank.all():
-            ignored.append(f"{listed([name])} (empty)")
-        elif plain(name) in ("index", "level0") and (np.diff(values) > 0).all():
-            ignored.append(f"{listed([name])} (row numbers)")
-        elif finite.all():
-            numeric[name] = _scaled(values)
-        elif not isinstance(column, Text) or 2 * finite.sum() >= (~blank).sum():
-            fix = "Fill it in or remove the column; if these are categories, write them all as text."
-            raise table.not_a_number(name, np.argmin(finite), fix)
-        elif len(column.names) > min(MAX_CATEGORIES, max(20, len(table) / 2)):
-            ignored.append(f"{listed([name])} ({len(column.names):,} different texts)")
-        else:
-            categorical[name] = _one_hot(column)
-            if alike := labels.spelt_alike(column.names):
-                notes.append(f"In {listed([name])}, {listed(alike)} look alike but are different categories.")
-    if numeric:
-        notes.append(f"Numeric features: {listed(numeric)}.")
-    if categorical:
-        notes.append(f"Categorical features, one-hot: {listed(categorical)}.")
-    if ignored:
-        notes.append(f"Left out of the features: {', '.join(ignored)}.")
-    if not numeric and not categorical:
-        notes.append("The nodes have no features, so each gets its degree, one-hot.")
-        return None
-    dense = np.column_stack([np.empty((len(table), 0), np.float32), *numeric.values()])
-    return sp.hstack([sp.csr_array(dense), *categorical.values()], format="csr") if categorical else dense
-
-
-def _scaled(values: np.ndarray) -> np.ndarray:
-    """On a scale that a network can learn from, whatever the unit. No label is looked at."""
-    values = values / (np.abs(values).max() or 1)
-    # Flags keep their meaning, and word counts their zeros, which make products with them fast.
-    if np.count_nonzero(values) > len(values) / 4 and not np.isin(values, (0, 1)).all():
-        values = (values - values.mean()) / (values.std() or 1)
-    return values.astype(np.float32)
-
-
-def _one_hot(column: Text) -> sp.csr_array:
-    """An empty cell is in no category."""
-    names = sorted(set(column.names) - {""})
-    codes = column.lookup({name: index for index, name in enumerate(names)})
-    rows = np.flatnonzero(codes >= 0)
-    return sp.csr_array((np.ones(len(rows), np.float32), (rows, codes[rows])), shape=(len(codes), len(names)))
-
-
-def _edges(path: str | Path, ids: list[str], nodes: Path, notes: list[str]) -> np.ndarray:
-    table = _read(path, ("source", "target"), text=("source", "target"), others=False)
+def _edge_index(links: Table, ends: list[Text], ids: list[str], nodes: str | Path) -> np.ndarray:
     index = {name: position for position, name in enumerate(ids)}
-    ends = [column for end in ("source", "target") if (column := table.text(end))]
     if strangers := {name for end in ends for name in end.names if name not in index}:
         # A table that once held a NaN writes 7 as 7.0. That is still 7, though 007 is not.
         spelt: dict[str, int] = {}
         for name, position in index.items():
-            whole = labels.class_name(name)
+            whole = class_name(name)
             spelt[whole] = -1 if whole in spelt else position
-        index |= {name: spelt.get(labels.class_name(name), -1) for name in strangers}
+        index |= {name: spelt.get(class_name(name), -1) for name in strangers}
     edge_index = np.stack([end.lookup(index) for end in ends])
-    if len(broken := np.flatnonzero((edge_index < 0).any(axis=0))):
-        side = int(edge_index[0, broken[0]] >= 0)
-        name = ends[side][broken[0]]
-        padded = [known for known in ids if name and known.lstrip("0") == name.lstrip("0")]
-        fix = f"Ids are text, so it is not {padded[0]!r}." if padded else "Add the node or remove the edge."
-        more = f" {len(broken):,} edges have an unknown end." * (len(broken) > 1)
-        raise InputError(
-            f"{table.where(broken[0])}: the {('source', 'target')[side]} {name!r} is not an id in "
-            f"{nodes}. {fix}{more}"
-        )
-    if unused := [name for name in table.header if name and name not in table.columns]:
-        notes.append(f"Edges carry no weights or features, so these columns are not used: {listed(unused)}.")
-    return edge_index
+    if not len(broken := np.flatnonzero((edge_index < 0).any(axis=0))):
+        return edge_index
+    side = int(edge_index[0, broken[0]] >= 0)
+    name = ends[side][broken[0]]
+    if links.implied and broken[0] == 0:
+        fix = "If this row is a header, name its columns with --source and --target."
+    elif padded := [known for known in ids if name and known.lstrip("0") == name.lstrip("0")]:
+        fix = f"Ids are text, so it is not {padded[0]!r}."
+    else:
+        fix = "Add the node or remove the edge."
+    more = f" {len(broken):,} edges have an unknown end." if len(broken) > 1 else ""
+    raise InputError(
+        f"{links.where(broken[0])}: the {ENDS[side]} {name!r} is not an id in {nodes}. {fix}{more}"
+    )

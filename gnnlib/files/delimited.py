@@ -10,7 +10,7 @@ import io
 import re
 import zlib
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, tee
 from pathlib import Path
@@ -24,14 +24,12 @@ MAX_BYTES = 2 * 2**30  # after decompression
 MAX_LINES = 50_000_000
 HEADER_WITHIN = 100  # lines
 SEPARATORS = ",;\t|"
+COMMENTS = ("#", "%")  # in a file with no header, as SNAP and KONECT write them
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 OTHER_FORMATS = {
-    rb"PK\x03\x04": "a workbook or a zip archive",
-    rb"\xd0\xcf\x11\xe0": "an Excel workbook",
     rb"\x80[\x02-\x05]": "a pickle, which is never loaded",
     rb"\x93NUMPY": "a NumPy array",
-    rb"PAR1": "a Parquet file",
     rb"BZh\d|\xfd7zXZ": "compressed, but not with gzip",
 }
 
@@ -40,7 +38,7 @@ OTHER_FORMATS = {
 class Header:
     names: list[str]
     separator: str
-    line: int
+    line: int  # 0 if the file has no header, and its columns were named by their position
 
 
 def read_bytes(path: Path) -> bytes:
@@ -60,8 +58,8 @@ def read_bytes(path: Path) -> bytes:
     return data.getvalue()
 
 
-def text_lines(path: Path, data: bytes) -> io.TextIOWrapper:
-    """The lines of a text file, whatever its encoding and line endings."""
+def text_lines(path: Path, data: bytes) -> tuple[Iterator[str], str]:
+    """The lines of a text file, whatever its line endings, and its encoding."""
     for magic, what in OTHER_FORMATS.items():
         if re.match(magic, data):
             raise InputError(f"{path} is {what}. Save it as CSV.")
@@ -78,16 +76,41 @@ def text_lines(path: Path, data: bytes) -> io.TextIOWrapper:
     if max(text.count("\n"), text.count("\r")) > MAX_LINES:
         raise InputError(f"{path} is past the limit of {MAX_LINES:,} lines. Leave out rows.")
     csv.field_size_limit(2**31 - 1)  # the default, 128 KiB, refuses a cell that holds a document
-    return io.TextIOWrapper(io.BytesIO(data), match.encoding)
+    # `chain` lets go of the bytes after the last line, before pandas needs the memory.
+    return chain(io.TextIOWrapper(io.BytesIO(data), match.encoding)), match.encoding
 
 
 def find_header(head: list[str], recognise: Callable[[list[str]], bool]) -> Header | None:
     """The first line whose fields, under some separator, are recognised. What is above it is a title."""
-    for number, line in enumerate(head, 1):
-        for separator in SEPARATORS:
-            if recognise(names := split_names(line, separator)):
-                return Header(names, separator, number)
+    for separators in (SEPARATORS, " "):  # spaces come last, since they also part the words of a title
+        for number, line in enumerate(head, 1):
+            for separator in separators:
+                # numpy writes a header as a comment, but a comment above an edge list may just be prose.
+                if line.startswith("#") and (separator == " " or separator not in first_row(head[number:])):
+                    continue
+                if recognise(names := split_names(line, separator)):
+                    return Header(names, separator, number)
     return None
+
+
+def implied_header(head: list[str], names: Sequence[str]) -> Header | None:
+    """For a file with no header: `names` for its first columns, if it has two or more."""
+    row = first_row(head)
+    separator = next((mark for mark in SEPARATORS if mark in row), " ")
+    width = len(split_names(row, separator))
+    return Header(by_position(names, width), separator, 0) if names and width > 1 else None
+
+
+def by_position(names: Sequence[str], width: int) -> list[str]:
+    """Names for `width` columns: the given ones, and then `column 4` and so on."""
+    return [names[i] if i < len(names) else f"column {i + 1}" for i in range(width)]
+
+
+def first_row(lines: list[str]) -> str:
+    """The first line that is neither blank nor a comment, or an empty text."""
+    return next(
+        (line for line in lines if line.strip() and not line.lstrip("\ufeff").startswith(COMMENTS)), ""
+    )
 
 
 def split_names(line: str, separator: str) -> list[str]:
@@ -106,7 +129,7 @@ def checked_rows(path: Path, lines: Iterator[str], header: Header) -> tuple[byte
     rows, starts, number = io.BytesIO(), array("i"), header.line
     for line in lines:
         start, number = number + 1, number + 1
-        if not line.strip(blank):
+        if not line.strip(blank) or (not header.line and line.lstrip("\ufeff").startswith(COMMENTS)):
             continue
         # Most lines are plain, and counting their separators is ten times faster than splitting them.
         if '"' in line or line.count(separator) != width - 1 or first_name in line:
@@ -153,4 +176,5 @@ def _is_row(record: str, fields: list[str], header: Header) -> bool:
     else:
         return True
     found = "1 field" if len(fields) == 1 else f"{len(fields)} fields"
-    raise csv.Error(f"the row has {found}, but the header on line {header.line} has {width}. {fix}")
+    model = f"the header on line {header.line}" if header.line else "the first row"
+    raise csv.Error(f"the row has {found}, but {model} has {width}. {fix}")

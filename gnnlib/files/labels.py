@@ -54,7 +54,7 @@ def unknown_labels(names: Collection[str], predictable: Collection[str] = ()) ->
 def check_classes(counts: Mapping[str, int], rows: float, column: str) -> None:
     """Refuse a column of ids or measurements that was taken for classes."""
     if len(counts) > MAX_CLASSES or (len(counts) >= 20 and len(counts) > 0.8 * rows):
-        limit = f" The limit is {MAX_CLASSES:,} classes." * (len(counts) > MAX_CLASSES)
+        limit = f" The limit is {MAX_CLASSES:,} classes." if len(counts) > MAX_CLASSES else ""
         raise InputError(
             f"{column} has {len(counts):,} different values in {rows:,.0f} rows ({listed(counts, 3)}). "
             f"That is likely a mistake: it looks like ids or measurements, not classes.{limit}"

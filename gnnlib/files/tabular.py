@@ -1,12 +1,12 @@
-"""The one reader of users' delimited files: named columns of text or numbers, and the line of every row."""
+"""The one reader of users' tables: named columns of text or numbers, and the line of every row."""
 
 import io
 import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from gnnlib.errors import InputError
-from gnnlib.files import delimited
+from gnnlib.files import delimited, formats
 
 MAX_COLUMNS = 50_000
 MAX_VALUES = 250_000_000  # rows times the columns that are read
@@ -23,6 +23,7 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\
 
 _FORMULA = re.compile(r"'*[=+\-@]")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_WORDS = re.compile(r"[a-df-z:/]", re.I)  # a quick way past names, dates and long texts
 _NUMBER = {
     mark: re.compile(
         rf"[+-]?(\d+|[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+|(?=[{mark}]\d))([{mark}]\d*)?([eE][+-]?\d+)?"
@@ -72,6 +73,11 @@ class Text:
         codes, names = pd.factorize(np.array([rename(name) for name in self.names], dtype=object))
         return Text(codes.astype(np.int32)[self.codes], names.tolist())
 
+    def take(self, rows: np.ndarray) -> "Text":
+        """These rows, with only the names that occur in them."""
+        codes, kept = pd.factorize(self.codes[rows])
+        return Text(codes, [self.names[code] for code in kept])
+
     def lookup(self, index: dict[str, int]) -> np.ndarray:
         """Each row's entry in `index`, or -1."""
         return np.array([index.get(name, -1) for name in self.names], dtype=np.int64)[self.codes]
@@ -87,17 +93,27 @@ class Text:
 
 @dataclass(frozen=True)
 class Table:
-    path: Path
+    """What `read_table` read. `header` names every column, and `columns` holds those that were asked for."""
+
+    path: str | Path  # or what to call a DataFrame in a message
     header: list[str]
     columns: dict[str, Text | np.ndarray]
     lines: np.ndarray
-    decimal: str | None  # the file's decimal mark, if its first rows show one
+    decimal: str | None = None  # the file's decimal mark, if its first rows show one
+    unit: str = "line"  # or "row", where the table is not text
+    implied: bool = False  # whether the columns were named by their position, for want of a header
+    notes: list[str] = field(default_factory=list)  # what was assumed in reading it, to be told to the user
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def where(self, row: int | np.integer) -> str:
-        return f"{self.path}, line {self.lines[row]}"
+        return f"{self.path}, {self.unit} {self.lines[row]}"
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """The table of the rows at these positions."""
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        return replace(self, columns=columns, lines=self.lines[rows])
 
     def find(self, *names: str) -> str | None:
         """The column that goes by one of these names."""
@@ -132,6 +148,13 @@ class Table:
                 values[code] = other
         return values[column.codes]
 
+    def blank(self, name: str) -> np.ndarray:
+        """Whether each cell of a column is empty, or holds a mark such as `NA` or `?`."""
+        column = self.columns[name]
+        if isinstance(column, np.ndarray):
+            return np.isnan(column)
+        return np.array([text.casefold() in MISSING for text in column.names])[column.codes]
+
     def not_a_number(self, name: str, row: int | np.integer, fix: str) -> InputError:
         column = self.columns[name]
         value = repr(column[row]) if isinstance(column, Text) else str(column[row])
@@ -140,52 +163,112 @@ class Table:
 
 
 def read_table(
-    path: str | Path,
+    source: str | Path | pd.DataFrame,
     *,
     recognise: Callable[[list[str]], bool],
     needs: str,
-    text: Sequence[str],
+    text: Sequence[str] | Callable[[list[str]], Sequence[str]],
     wanted: Callable[[str], bool],
+    unnamed: Sequence[str] = (),
+    called: str = "the DataFrame",
 ) -> Table:
-    """Read the columns named in `text` as text, and other `wanted` ones as numbers where they are numbers.
+    """Read a delimited file, a workbook, a Parquet file or a DataFrame, which messages know as `called`.
 
-    The header is the first line whose names pass `recognise`; `needs` says the same in words.
+    The header is the first line whose names pass `recognise`; `needs` says the same in words. Of a workbook,
+    the first sheet with such a line is read. If there is none, `unnamed` names the columns by position.
+    The columns named in `text`, or by `text(header)`, are read as text, and other `wanted` ones as numbers
+    where they are numbers. Show the table's `notes` to the user.
     """
-    path = Path(path)
-    with delimited.text_lines(path, delimited.read_bytes(path)) as lines:
+    request = _Request(recognise, needs, text, wanted, unnamed)
+    if isinstance(source, pd.DataFrame):
+        return request.from_frame(called, source)
+    path = Path(source)
+    data = delimited.read_bytes(path)
+    if data.startswith(formats.PARQUET):
+        return request.from_frame(path, formats.read_parquet(path, data))
+    if data.startswith(formats.WORKBOOK):
+        return request.from_sheets(path, formats.read_sheets(path, data))
+    lines, encoding = delimited.text_lines(path, data)
+    del data
+    table = request.from_lines(path, lines)
+    if encoding == "cp1252":
+        table.notes.append(f"{path.name} is not UTF-8, so it is read as Windows-1252.")
+    return table
+
+
+@dataclass(frozen=True)
+class _Request:
+    """The arguments of `read_table`, and how they are met from each kind of source."""
+
+    recognise: Callable[[list[str]], bool]
+    needs: str
+    text: Sequence[str] | Callable[[list[str]], Sequence[str]]
+    wanted: Callable[[str], bool]
+    unnamed: Sequence[str]
+
+    def from_lines(self, path: Path, lines: Iterator[str]) -> Table:
         head = list(islice(lines, delimited.HEADER_WITHIN))
-        header = delimited.find_header(head, recognise)
+        header = delimited.find_header(head, self.recognise) or delimited.implied_header(head, self.unnamed)
         if header is None:
             found = [delimited.split_names(line, mark) for line in head for mark in delimited.SEPARATORS]
-            raise _no_header(path, max(found, key=len, default=[]), needs)
+            raise self._no_header(path, max(found, key=len, default=[]))
         rows, starts = delimited.checked_rows(path, chain(head[header.line :], lines), header)
-    as_text, others = _chosen(path, header.names, len(starts), text, wanted)
-    columns, decimal = _parse(rows, header, as_text, others)
-    return Table(path, header.names, {header.names[i]: columns[i] for i in sorted(columns)}, starts, decimal)
+        columns, decimal = _parse(rows, header, *self._chosen(path, header.names, len(starts)))
+        named = {header.names[i]: columns[i] for i in sorted(columns)}
+        table = Table(path, header.names, named, starts, decimal, implied=not header.line)
+        if header.line and delimited.first_row(head[: header.line - 1]):
+            table.notes.append(f"In {path.name}, what stands above line {header.line} is taken as a title.")
+        return table
 
+    def from_sheets(self, path: Path, sheets: dict[str, list[str]]) -> Table:
+        heads = {name: lines[: delimited.HEADER_WITHIN] for name, lines in sheets.items() if lines}
+        fitting = [name for name, head in heads.items() if delimited.find_header(head, self.recognise)]
+        name = [*fitting, *heads, *sheets][0]
+        table = replace(self.from_lines(path, iter(sheets[name])), unit="row")
+        if len(heads) > 1:
+            table.notes.append(f"Of the sheets of {path.name}, {listed([name])} is read.")
+        return table
 
-def _no_header(path: Path, found: list[str], needs: str) -> InputError:
-    if not found:
-        return InputError(f"{path} is empty. It needs a header with {needs}.")
-    return InputError(f"{path} needs a header with {needs}. Its columns seem to be {listed(found, 12)}.")
+    def from_frame(self, path: str | Path, frame: pd.DataFrame) -> Table:
+        flat = formats.flat_columns(frame)
+        names = [name for name, _ in flat]
+        if implied := bool(self.unnamed) and len(names) > 1 and names == [*map(str, range(len(names)))]:
+            names = delimited.by_position(self.unnamed, len(names))
+        if not self.recognise(names):
+            raise self._no_header(path, names)
+        if not len(frame):
+            raise InputError(f"There are no rows in {path}.")
+        as_text, others = self._chosen(path, names, len(frame))
+        columns: dict[str, Text | np.ndarray] = {}
+        for i in sorted(as_text + others):
+            values = flat[i][1]
+            numeric = i not in as_text and values.dtype.kind in "biuf"
+            columns[names[i]] = values.to_numpy(np.float64, na_value=np.nan) if numeric else Text.of(values)
+        return Table(path, names, columns, np.arange(1, len(frame) + 1), unit="row", implied=implied)
 
+    def _no_header(self, path: str | Path, found: list[str]) -> InputError:
+        if not found:
+            return InputError(f"{path} is empty. It needs a header with {self.needs}.")
+        return InputError(
+            f"{path} needs a header with {self.needs}. Its columns seem to be {listed(found, 12)}."
+        )
 
-def _chosen(
-    path: Path, names: list[str], rows: int, text: Sequence[str], wanted: Callable[[str], bool]
-) -> tuple[list[int], list[int]]:
-    """The positions of the text columns, and of the other wanted ones. pandas' index is neither."""
-    if len(names) > MAX_COLUMNS:
-        raise InputError(f"{path} is past the limit of {MAX_COLUMNS:,} columns.")
-    keys = set(map(plain, text))
-    named = [i for i, name in enumerate(names) if not re.fullmatch(r"(Unnamed: \d+(\.\d+)?)?", name, re.I)]
-    as_text = [i for i in named if plain(names[i]) in keys]
-    others = [i for i in named if plain(names[i]) not in keys and wanted(names[i])]
-    for name, count in Counter(names[i] for i in as_text + others).items():
-        if count > 1:
-            raise InputError(f"{path}: two columns are named {name!r}. Rename one.")
-    if rows * len(as_text + others) > MAX_VALUES:
-        raise InputError(f"{path} is past the limit of {MAX_VALUES:,} values. Leave out rows or columns.")
-    return as_text, others
+    def _chosen(self, path: str | Path, names: list[str], rows: int) -> tuple[list[int], list[int]]:
+        """The positions of the text columns, and of the other wanted ones. pandas' index is neither."""
+        if len(names) > MAX_COLUMNS:
+            raise InputError(f"{path} is past the limit of {MAX_COLUMNS:,} columns.")
+        keys = set(map(plain, self.text(names) if callable(self.text) else self.text))
+        named = [
+            i for i, name in enumerate(names) if not re.fullmatch(r"(Unnamed: \d+(\.\d+)?)?", name, re.I)
+        ]
+        as_text = [i for i in named if plain(names[i]) in keys]
+        others = [i for i in named if plain(names[i]) not in keys and self.wanted(names[i])]
+        for name, count in Counter(names[i] for i in as_text + others).items():
+            if count > 1:
+                raise InputError(f"{path}: two columns are named {name!r}. Rename one.")
+        if rows * len(as_text + others) > MAX_VALUES:
+            raise InputError(f"{path} is past the limit of {MAX_VALUES:,} values. Leave out rows or columns.")
+        return as_text, others
 
 
 def _parse(
@@ -235,7 +318,7 @@ def _decimal_marks(texts: Iterable[str]) -> set[str]:
     """The marks that some value needs: 0,5 and 1.234,5 show a comma, but 1,234 shows nothing."""
     marks = set()
     for text in texts:
-        if "," in text or "." in text:
+        if ("," in text or "." in text) and not _WORDS.search(text):
             readable = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(_bare(text))]
             if len(readable) == 1:
                 marks.add(readable[0])
@@ -243,8 +326,7 @@ def _decimal_marks(texts: Iterable[str]) -> set[str]:
 
 
 def _number(text: str, mark: str) -> float:
-    bare = _bare(text)
-    if not _NUMBER[mark].fullmatch(bare):
+    if _WORDS.search(text) or not _NUMBER[mark].fullmatch(bare := _bare(text)):
         return {"true": 1.0, "false": 0.0}.get(text.lower(), np.nan)
     value = float(re.sub(rf"[^\d{mark}eE+-]", "", bare).replace(",", "."))
     return value / 100 if text.endswith("%") else value

@@ -118,4 +118,6 @@ def locate(dataset: Any) -> Source:
         origin = None
     elif isinstance(dataset, str | Path):
         origin = ["--dataset", str(Path(dataset).expanduser().resolve())]
+    elif isinstance(dataset, tuple | list):
+        origin = loaded.origin
     return Source(loaded.name, loaded.checksum, loaded.metric, origin, loaded)

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path
 
 from gnnlib.data.dataset import Dataset
 from gnnlib.data.load import load_dataset
@@ -124,7 +123,7 @@ def _data_of(record: Record) -> Dataset:
     """A wrong copy of a named dataset is a failure. A user's own files may change or go, as she likes."""
     name = record["dataset"]
     origin = record.get("origin", ["--dataset", name])
-    dataset = _load(*origin[1::2]) if origin else None
+    dataset = _load(*origin) if origin else None
     if isinstance(dataset, WrongDataError):
         raise dataset
     if isinstance(dataset, MissingDataError):
@@ -139,13 +138,13 @@ def _data_of(record: Record) -> Dataset:
 
 
 @lru_cache(maxsize=32)  # failures too: a download that timed out is not tried for every record
-def _load(source: str, edges: str | None = None) -> Dataset | InputError:
+def _load(*origin: str) -> Dataset | InputError:
     try:
-        if edges is None:
-            return load_dataset(source)
-        from gnnlib.data.user_files import read_graph
+        if origin[0] == "--dataset":
+            return load_dataset(origin[1])
+        from gnnlib.data.user_graphs import read_origin
 
-        return read_graph(Path(source), Path(edges))
+        return read_origin(origin)
     except InputError as error:
         return error
 

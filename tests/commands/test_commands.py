@@ -18,6 +18,7 @@ from gnnlib.metrics import METRICS, mcc
 from gnnlib.papers import gapformer
 from gnnlib.runs import verify
 from gnnlib.runs.collect import choose, collect
+from gnnlib.runs.records import command
 from gnnlib.runs.store import Store
 from gnnlib.runs.survey import Survey, identified
 
@@ -127,6 +128,33 @@ def test_a_users_graph_is_profiled_and_its_predictions_agree_even_when_cached(tm
         assert audit[name] == pytest.approx(json.loads(first.stdout)["mean"][name])
     assert contents(tmp_path / "store") == before
     assert gnnlib("verify", "--sample", 1, "--store", tmp_path / "store").exit_code == 0
+
+
+def test_a_run_on_named_columns_is_repeated_by_its_record(tmp_path):
+    nodes = pd.read_csv(EXAMPLES / "nodes.csv", dtype=str).rename(columns={"id": "account", "label": "kind"})
+    nodes.to_parquet(tmp_path / "nodes.parquet")
+    flags = [
+        "--id",
+        "account",
+        "--label",
+        "kind",
+        "--ignore",
+        "device",
+        "--unknown",
+        "shop",
+        "--unknown",
+        "-1",
+    ]
+    words = ["--nodes", tmp_path / "nodes.parquet", "--edges", EXAMPLES / "edges.csv", *flags]
+    store = ["--store", tmp_path / "store"]
+    assert gnnlib("train", "--model", "mlp", *words, "--runs", 1, "--set", "epochs=6", *store).exit_code == 0
+    [record] = stored_runs(tmp_path / "store")
+    assert record["origin"][4:] == flags
+    again = gnnlib(*shlex.split(command(record))[1:], *store, "--json")
+    assert json.loads(again.stdout)["runs"][0]["cached"]
+    assert json.loads(gnnlib("verify", *store, "--json").stdout)["checked"] == 1
+    refused = gnnlib("train", "--model", "mlp", "--dataset", "demo", "--label", "kind")
+    assert refused.exit_code == 2 and "--label goes with --nodes" in refused.stderr
 
 
 def test_fit_takes_a_pyg_graph_and_never_mixes_it_with_an_altered_one(tmp_path, capsys):

@@ -55,10 +55,10 @@ def test_saving_the_files_another_way_gives_the_same_dataset(graph):
         (NODES, EDGES + "\na,z\n", "edges.csv, line 9: the target 'z' is not an id in .*nodes.csv"),
         (NODES, EDGES + "07,a\n", "the source '07'.*Ids are text"),
         (NODES, EDGES + "a\n", "edges.csv, line 8: the row has 1 field"),
-        (NODES, "from,to\na,b\n", "'source' and 'target'"),
+        (NODES, "payer,payee\na,b\n", "line 1: the source 'payer'.*--source and --target"),
         (NODES + "a,ok,,1,Oslo\n", EDGES, "nodes.csv, line 8: the id 'a' is repeated from line 4"),
         (NODES + ",ok,,1,Oslo\n", EDGES, "line 8: the id is empty"),
-        (NODES + "e,ok,,NaN,Oslo\n", EDGES, "line 8: 'income' is empty or NaN"),
+        (NODES + "e,ok,,inf,Oslo\n", EDGES, "line 8: 'income' is inf"),
         (NODES + "e,ok,,1O,Oslo\n", EDGES, "line 8: 'income' is '1O'"),
         (NODES + "e,ok,tset,1,Oslo\n", EDGES, "line 8: the split is 'tset'"),
         (NODES.replace("test", "val"), EDGES, "has the split 'test'"),
@@ -95,7 +95,7 @@ def test_the_profile_counts_what_is_there(graph):
     assert {name: found.facts[name][: len(start)] for name, start in starts.items()} == starts
     assert found.classes[1:] == [["ok", "3", "60.0%", "1", "1", "1"], ["<b>", "2", "40.0%", "1", "0", "1"]]
     assert "Classes missing from the validation set: '<b>'" in str(found)
-    assert "'Oslo', 'OSLO' look alike" in str(found)
+    assert "'OSLO', 'Oslo' look alike" in str(found)
     assert "<b>" not in found._repr_html_() and "&lt;b&gt;" in found._repr_html_()
 
 

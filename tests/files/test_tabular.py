@@ -8,6 +8,7 @@ import re
 import unicodedata
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -73,6 +74,13 @@ def test_every_form_gives_the_clean_result(tmp_path, form):
     assert run.margin.tolist() == [-1.75, 1234.25, 2.125]
 
 
+@pytest.mark.parametrize(("writer", "name"), [("to_parquet", "file.parquet"), ("to_excel", "file.xlsx")])
+def test_parquet_and_workbooks_give_the_clean_result(tmp_path, writer, name):
+    getattr(pd.read_csv(io.StringIO(CLEAN)), writer)(tmp_path / name)
+    (run,) = read_predictions(tmp_path / name).models[""]
+    assert (run.y.tolist(), run.margin.tolist()) == ([1, 0, 1], [-1.75, 1234.25, 2.125])
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -93,6 +101,7 @@ def test_every_form_gives_the_clean_result(tmp_path, form):
         ("label,pred\n\n", "no rows"),
         ("", "is empty"),
         (b"PK\x03\x04 and so on", "workbook"),
+        (b"PAR1 and so on", "damaged or incomplete Parquet"),
         (pickle.dumps({"label": [0]}), "pickle, which is never loaded"),
         (b"label,pred\n0,\x00\n", "binary data"),
         (CLEAN.encode("utf-16-le"), "UTF-16 with a byte-order mark"),
