@@ -21,7 +21,7 @@ SOURCES = {
 # What each layer may import, besides itself and BASE. An entry is a package or one module of it.
 BASE = {"errors", "atomic", "display", "parsing", "paths"}
 GRAPHS = {"sparse", "graph", "encodings", "molecules"}
-REGISTRY = {"models.registry", "models.settings", "models.memory"}
+REGISTRY = {"models.registry", "models.architectures", "models.settings", "models.memory"}
 LAYERS = {
     **dict.fromkeys(GRAPHS, GRAPHS),
     **dict.fromkeys(BASE, frozenset()),

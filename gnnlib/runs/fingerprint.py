@@ -16,6 +16,9 @@ from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+# A library function counts by its name. One that has moved keeps its released name, so records stay current.
+RELEASED_AS = {"gnnlib.audit.report.evaluate": "gnnlib.report.audit.evaluate"}
+
 
 def fingerprint(module: type) -> str:
     parts = _Walk(module.__module__.partition(".")[0]).parts(module)
@@ -68,7 +71,8 @@ class _Walk:
         elif isinstance(value, FunctionType) and self.is_users(value.__module__):
             yield from self.function_parts(inspect.unwrap(value))
         elif isinstance(value, type) or inspect.isroutine(value):
-            yield f"{getattr(value, '__module__', '')}.{value.__name__}"
+            name = f"{getattr(value, '__module__', '')}.{value.__name__}"
+            yield RELEASED_AS.get(name, name)
         else:
             yield from self.parts(type(value))
             if self.is_users(type(value).__module__):  # such as an object that holds a configuration
