@@ -5,75 +5,108 @@ from typing import Any
 from numpy import ndarray as Array
 
 from gnnlib.ops.launch import inline, kernel
-from gnnlib.ops.simd import get, load, prefetch, store, total, unless_dropped, unless_off, zeros
+from gnnlib.ops.simd import (
+    AVX512,
+    get,
+    load,
+    prefetch,
+    scratch,
+    store,
+    total,
+    unless_dropped,
+    unless_off,
+    zeros,
+)
 
-TILE = 6  # rows of the product in registers at once: 6 by 64 floats fill 24 of AVX-512's 32
-GROUP = 32  # tiles that share a slice of the right factor
-DEPTH = 128  # terms summed at a time, so that their slice of the right factor stays in cache
+TILE = 6  # rows of the product in registers at once
+LANES = 64 if AVX512 else 16  # its columns: they fill 24 of AVX-512's 32 registers, or 12 of AVX2's 16
+GROUP = 32  # tiles that share a panel of the right factor
+DEPTH = 128  # terms summed at a time, so that their panel stays in the nearest cache
+STRIP = DEPTH * 8 + 16  # a tile's terms from a transposed factor, padded so that strips share no cache set
+PANEL, STRIPS = DEPTH * LANES, GROUP * STRIP
 ROWS = 128  # column sums are taken per block of rows, which keeps them accurate and free of thread order
 NO_NORM, BY_COLUMN, BY_ROW = range(3)
 
 
 @inline
-def _tile(
-    a: Array,
-    transposed: bool,
-    i: int,
-    b: Array,
-    first: int,
-    last: int,
-    column: int,
-    count: int,
-    bias: Array,
-    out: Array,
-    zero: Any,
-) -> None:
-    rows, width = out.shape
-    # Past the last row, the tile computes that row again.
-    i0, i1, i2 = i, min(i + 1, rows - 1), min(i + 2, rows - 1)
-    i3, i4, i5 = min(i + 3, rows - 1), min(i + 4, rows - 1), min(i + 5, rows - 1)
-    s0 = s1 = s2 = s3 = s4 = s5 = load(bias, column, count, zero) if len(bias) else zero
-    if first:
-        s0, s1 = load(out, i0 * width + column, count, zero), load(out, i1 * width + column, count, zero)
-        s2, s3 = load(out, i2 * width + column, count, zero), load(out, i3 * width + column, count, zero)
-        s4, s5 = load(out, i4 * width + column, count, zero), load(out, i5 * width + column, count, zero)
-    down, across = (1, a.shape[1]) if transposed else (a.shape[1], 1)
-    # Each term fetches a line of what streams through next: the factors' next rows, or else a's and out's.
-    stream = b if transposed else out
-    lead = i // TILE % GROUP * DEPTH * 16 if transposed else 0
-    ahead = last if transposed else i + 2 * TILE
-    for p in range(first, last):
-        prefetch(a, ahead * a.shape[1] + lead + (p - first) * 16)
-        prefetch(stream, ahead * width + lead + (p - first) * 16)
-        row, at = load(b, p * width + column, count, zero), p * across
-        s0 = s0 + get(a, i0 * down + at) * row
-        s1 = s1 + get(a, i1 * down + at) * row
-        s2 = s2 + get(a, i2 * down + at) * row
-        s3 = s3 + get(a, i3 * down + at) * row
-        s4 = s4 + get(a, i4 * down + at) * row
-        s5 = s5 + get(a, i5 * down + at) * row
-    store(out, i0 * width + column, count, s0)
-    store(out, i1 * width + column, count, s1)
-    store(out, i2 * width + column, count, s2)
-    store(out, i3 * width + column, count, s3)
-    store(out, i4 * width + column, count, s4)
-    store(out, i5 * width + column, count, s5)
+def _tile(a: Array, starts: Any, step: int, panel: Array, terms: int, lanes: int, first: Any) -> Any:
+    """`first` plus the products of six rows of `a` with `panel`. A row's terms lie `step` apart."""
+    s0 = s1 = s2 = s3 = s4 = s5 = first
+    for p in range(terms):
+        row, at = load(panel, p * lanes, lanes, first), p * step
+        s0 = s0 + get(a, starts[0] + at) * row
+        s1 = s1 + get(a, starts[1] + at) * row
+        s2 = s2 + get(a, starts[2] + at) * row
+        s3 = s3 + get(a, starts[3] + at) * row
+        s4 = s4 + get(a, starts[4] + at) * row
+        s5 = s5 + get(a, starts[5] + at) * row
+    return s0, s1, s2, s3, s4, s5
+
+
+@inline
+def _fetch(x: Array, row: int, rows: int, column: int, columns: int) -> None:
+    for i in range(row, row + rows):
+        for at in range(i * x.shape[1] + column, i * x.shape[1] + column + columns, 16):
+            prefetch(x, at)
+
+
+@inline
+def _columns(block: Any, factors: Any, out: Array, column: int, lanes: int, zero: Any) -> None:
+    """Add a block's terms to `lanes` columns of its rows."""
+    top, bottom, first, terms = block
+    a, transposed, b, bias, strips, panel = factors
+    (depth, width), stride, count = b.shape, a.shape[1], b.shape[1] - column
+    # Left where they are, the rows of a panel would all compete for the same few sets of the cache.
+    for p in range(terms):
+        store(panel, p * lanes, lanes, load(b, (first + p) * width + column, count, zero))
+    offset = load(bias, column, count, zero) if len(bias) and first == 0 else zero
+    # Each tile asks for its share of the next block's rows, so that they arrive while this one is summed.
+    tiles = -((top - bottom) // TILE)
+    share = -(-(terms if transposed else bottom - top) // (tiles * -(-width // lanes)))
+    for tile in range(tiles):
+        i, ahead = top + tile * TILE, (column // lanes * tiles + tile) * share
+        rows = min(bottom - i, TILE)
+        if transposed:
+            if ahead < terms:
+                _fetch(a, first + terms + ahead, share, top, bottom - top)
+                _fetch(b, first + terms + ahead, share, 0, width)
+            at = tile * STRIP
+            sums = _tile(strips, (at, at + 1, at + 2, at + 3, at + 4, at + 5), 8, panel, terms, lanes, offset)
+        else:
+            if ahead < bottom - top:
+                row, term = (top, first + terms) if first + terms < depth else (bottom, 0)
+                _fetch(a, row + ahead, share, term, min(DEPTH, depth - term))
+            _fetch(out, i, rows, column, lanes)
+            at, end = i * stride + first, (i + rows - 1) * stride + first  # spare rows repeat the last
+            starts = (
+                at, min(at + stride, end), min(at + 2 * stride, end),
+                min(at + 3 * stride, end), min(at + 4 * stride, end), end,
+            )  # fmt: skip
+            sums = _tile(a, starts, 1, panel, terms, lanes, offset)
+        for r in range(TILE):
+            if r < rows:
+                at = (i + r) * width + column
+                store(out, at, count, sums[r] + load(out, at, count, zero) if first else sums[r])
 
 
 @kernel
 def product(start: int, stop: int, a: Array, transposed: bool, b: Array, bias: Array, out: Array) -> None:
     """out = a b + bias, or aᵀ b. `start` and `stop` count tiles of rows."""
-    depth, width = b.shape
+    (depth, width), strips = b.shape, scratch(a, STRIPS)
+    factors = a, transposed, b, bias, strips, scratch(b, PANEL)
     for group in range(start, stop, GROUP):
-        rows = range(group * TILE, min(group + GROUP, stop) * TILE, TILE)
+        top, bottom = group * TILE, min(min(group + GROUP, stop) * TILE, len(out))
         for first in range(0, depth, DEPTH):
-            last = min(first + DEPTH, depth)
-            for column in range(0, width - 63, 64):
-                for i in rows:
-                    _tile(a, transposed, i, b, first, last, column, 64, bias, out, zeros(b, 64))
-            for column in range(width // 64 * 64, width, 16):
-                for i in rows:
-                    _tile(a, transposed, i, b, first, last, column, width - column, bias, out, zeros(b, 16))
+            terms = min(DEPTH, depth - first)
+            for p in range(terms if transposed else 0):
+                for i in range(top, bottom, TILE):
+                    strip = load(a, (first + p) * a.shape[1] + i, a.shape[1] - i, zeros(a, 8))
+                    store(strips, (i - top) // TILE * STRIP + p * 8, 8, strip)
+            wide = width // LANES * LANES if LANES > 16 else 0
+            for column in range(0, wide, LANES):
+                _columns((top, bottom, first, terms), factors, out, column, LANES, zeros(b, LANES))
+            for column in range(wide, width, 16):
+                _columns((top, bottom, first, terms), factors, out, column, 16, zeros(b, 16))
 
 
 @kernel
@@ -124,10 +157,14 @@ def finish(
     bias: Array,
     relu: bool,
     mask: tuple[int, int, float],
+    rows: Array,
     residual: Array,
     out: Array,
 ) -> None:
-    """out = residual + dropout(relu(norm(z))). `spread` is 1/σ; by row, it and `centre` are outputs."""
+    """out = residual + dropout(relu(norm(z))). `spread` is 1/σ; by row, it and `centre` are outputs.
+
+    Unless `rows` is empty, row i gets the dropout mask of row `rows[i]`.
+    """
     width, zero = z.shape[1], zeros(z, 16)
     key, threshold, scale = mask
     for i in range(start, stop if norm == BY_ROW else start):
@@ -144,6 +181,7 @@ def finish(
             squares += (z[i, column] - centre[i]) * (z[i, column] - centre[i])
         spread[i] = 1 / (squares / width + eps) ** 0.5
     for i in range(start, stop):
+        place = (rows[i] if len(rows) else i) * width
         for column in range(0, width, 16):
             at, count = i * width + column, width - column
             y = _standardised(z, i, column, norm, centre, spread)
@@ -152,7 +190,7 @@ def finish(
             if relu:
                 y = unless_off(y, y)
             if scale != 1:
-                y = unless_dropped(y * scale, at, key, threshold)
+                y = unless_dropped(y * scale, place + column, key, threshold)
             if len(residual):
                 y = y + load(residual, at, count, zero)
             store(out, at, count, y)
@@ -170,6 +208,7 @@ def finish_backward(
     bias: Array,
     relu: bool,
     mask: tuple[int, int, float],
+    rows: Array,
     upstream: Array,
     sums: Array,
     d_z: Array,
@@ -179,11 +218,12 @@ def finish_backward(
     key, threshold, scale = mask
     for i in range(start * ROWS, min(stop * ROWS, n)):
         mean = slope = zero
+        place = (rows[i] if len(rows) else i) * width
         for column in range(0, width, 16):
             at, count = i * width + column, width - column
             g = load(upstream, at, count, zero)
             if scale != 1:
-                g = unless_dropped(g * scale, at, key, threshold)
+                g = unless_dropped(g * scale, place + column, key, threshold)
             y = standard = _standardised(z, i, column, norm, centre, spread)
             if norm != NO_NORM:
                 y = y * load(gain, column, count, zero) + load(bias, column, count, zero)

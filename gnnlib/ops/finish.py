@@ -6,19 +6,21 @@ stored, and a seed gives the same masks on every device and with any number of t
 
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd import Function
-from torch.autograd.function import once_differentiable
 
 from gnnlib.ops import dense_kernels as kernels
 from gnnlib.ops import plain
+from gnnlib.ops.derivatives import first_order
 from gnnlib.ops.launch import compiled, launch
 from gnnlib.sparse import Sparse
 
 X = TypeVar("X", Tensor, Sparse)
 Mask = tuple[int, int, float]  # the hash's key, the least hash that is kept, and the scale of what is kept
 KEEP_ALL: Mask = (0, 0, 1.0)
+EVERY_ROW = np.empty(0, dtype=np.int64)
 
 
 def dropout(x: X, p: float, training: bool) -> X:
@@ -26,37 +28,42 @@ def dropout(x: X, p: float, training: bool) -> X:
         return x
     if isinstance(x, Sparse):
         return Sparse(x.pattern, dropout(x.values, p, training))
-    mask = _draw(p)
-    return _Dropout.apply(x, mask) if compiled(x) else x * (plain.kept(x, *mask[:2]).to(x.dtype) * mask[2])
+    return _Dropout.apply(x, _draw(p)) if compiled(x) else _drop_plainly(x, _draw(p))
 
 
 class Finish(nn.Module):
-    """residual + dropout(relu(norm(z))) over the last axis. `norm` is none, batch or layer."""
+    """residual + dropout(relu(norm(z))) over the last axis. `norm` is none, batch or layer.
+
+    If `z` holds only some rows of a matrix, `rows` says which, and they get the masks that they have there.
+    """
 
     def __init__(self, width: int, *, norm: str = "none", relu: bool = False, dropout: float = 0.0) -> None:
         super().__init__()
         self.norm = {"none": nn.Identity, "batch": nn.BatchNorm1d, "layer": nn.LayerNorm}[norm](width)
         self.width, self.relu, self.p = width, relu, dropout
 
-    def forward(self, z: Tensor, residual: Tensor | None = None) -> Tensor:
+    def forward(self, z: Tensor, residual: Tensor | None = None, rows: Tensor | None = None) -> Tensor:
         if z.shape[-1] != self.width or (residual is not None and residual.shape != z.shape):
             raise ValueError(
                 f"Expected width {self.width} and a residual of the same shape, not {tuple(z.shape)}."
             )
+        if rows is not None and rows.shape != z.shape[:-1]:
+            raise ValueError(f"Expected {len(z)} rows, not {tuple(rows.shape)}.")
         if z.ndim != 2:
             return self(z.flatten(0, -2), None if residual is None else residual.flatten(0, -2)).view(z.shape)
-        norm = self.norm
+        norm, mask = self.norm, _draw(self.p) if self.training and self.p else KEEP_ALL
         gain, bias = (None, None) if isinstance(norm, nn.Identity) else (norm.weight, norm.bias)
         if compiled(z) and len(z) and all(t is None or t.dtype == z.dtype for t in (gain, residual)):
-            mask = _draw(self.p) if self.training and self.p else KEEP_ALL
-            return _Finish.apply(z, residual, gain, bias, norm, self.relu, mask)
+            places = EVERY_ROW if rows is None else rows
+            return _Finish.apply(z.contiguous(), residual, gain, bias, norm, self.relu, mask, places)
         if isinstance(norm, nn.BatchNorm1d) and len(z) < 2:
             z = torch.batch_norm(
                 z, gain, bias, norm.running_mean, norm.running_var, False, 0, norm.eps, False
             )
         else:
             z = norm(z)
-        z = dropout(z.relu() if self.relu else z, self.p, self.training)
+        z = z.relu() if self.relu else z
+        z = z if mask is KEEP_ALL else _drop_plainly(z, mask, rows)
         return z if residual is None else z + residual
 
     def extra_repr(self) -> str:
@@ -67,22 +74,21 @@ def _draw(p: float) -> Mask:
     return int(torch.randint(-(2**31), 2**31, (), device="cpu")), int(p * 2**32) - 2**31, 1 / (1 - p)
 
 
-def _drop(x: Tensor, mask: Mask) -> Tensor:
-    out = x.new_empty(x.shape)
-    launch(kernels.dropout, -(-x.numel() // 16), x.numel(), x.reshape(-1), mask, out.view(-1))
-    return out
+def _drop_plainly(x: Tensor, mask: Mask, rows: Tensor | None = None) -> Tensor:
+    key, threshold, scale = mask
+    return x * (plain.kept(x, key, threshold, rows).to(x.dtype) * scale)
 
 
 class _Dropout(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, mask: Mask) -> Tensor:
-        ctx.mask = mask
-        return _drop(x, mask)
+        ctx.mask, out = mask, x.new_empty(x.shape)
+        launch(kernels.dropout, -(-x.numel() // 16), x.numel(), x.reshape(-1), mask, out.view(-1))
+        return out
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Any, ...]:
-        return _drop(upstream, ctx.mask), None
+        return _Dropout.apply(upstream, ctx.mask), None
 
 
 def _batch_statistics(z: Tensor, norm: Any) -> tuple[Tensor, Tensor]:
@@ -100,12 +106,19 @@ def _batch_statistics(z: Tensor, norm: Any) -> tuple[Tensor, Tensor]:
 class _Finish(Function):
     @staticmethod
     def forward(
-        ctx: Any, z: Tensor, residual: Tensor | None, gain: Any, bias: Any, norm: Any, relu: bool, mask: Mask
+        ctx: Any,
+        z: Tensor,
+        residual: Tensor | None,
+        gain: Any,
+        bias: Any,
+        norm: Any,
+        relu: bool,
+        mask: Mask,
+        rows: Any,
     ) -> Tensor:
-        z, nothing = z.contiguous(), z.new_empty(0)
-        ctx.from_batch = (
-            isinstance(norm, nn.BatchNorm1d) and norm.training and len(z) > 1
-        )  # one row has no spread
+        nothing = z.new_empty(0)
+        # A single row has no spread, so it is scaled by the running statistics.
+        ctx.from_batch = isinstance(norm, nn.BatchNorm1d) and norm.training and len(z) > 1
         centre: Any
         variance: Any
         if isinstance(norm, nn.BatchNorm1d):
@@ -119,19 +132,19 @@ class _Finish(Function):
             kind, centre, spread, gain, bias = kernels.NO_NORM, nothing, nothing, nothing, nothing
         out, onto = torch.empty_like(z), z[:0] if residual is None else residual
         eps = getattr(norm, "eps", 0.0)
+        ctx.kind, ctx.steps = kind, (relu, mask, rows)
         launch(
-            kernels.finish, len(z), z.numel(), z, kind, eps, centre, spread, gain, bias, relu, mask, onto, out
+            kernels.finish, len(z), z.numel(), z, kind, eps, centre, spread, gain, bias, *ctx.steps, onto, out
         )
-        ctx.kind, ctx.relu, ctx.mask = kind, relu, mask
         ctx.save_for_backward(z, centre, spread, gain, bias)
         return out
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, upstream: Tensor) -> tuple[Any, ...]:
         z, centre, spread, gain, bias = ctx.saved_tensors
         sums, d_z = z.new_zeros(-(-len(z) // kernels.ROWS), 2, len(gain)), torch.empty_like(z)
-        saved = (z, ctx.kind, centre, spread, gain, bias, ctx.relu, ctx.mask)
+        saved = (z, ctx.kind, centre, spread, gain, bias, *ctx.steps)
         launch(kernels.finish_backward, len(sums), z.numel(), *saved, upstream, sums, d_z)
         d_bias = d_gain = None
         if ctx.kind != kernels.NO_NORM:
@@ -139,4 +152,4 @@ class _Finish(Function):
         if ctx.kind == kernels.BY_COLUMN:
             pull = both * gain * (ctx.from_batch / len(z))
             launch(kernels.recentre, len(z), z.numel(), z, centre, spread, pull, d_z)
-        return d_z, upstream if ctx.needs_input_grad[1] else None, d_gain, d_bias, None, None, None
+        return d_z, upstream if ctx.needs_input_grad[1] else None, d_gain, d_bias, None, None, None, None

@@ -9,9 +9,9 @@ from typing import Any
 
 from torch import Tensor
 from torch.autograd import Function
-from torch.autograd.function import once_differentiable
 
 from gnnlib.ops import cpu, plain
+from gnnlib.ops.derivatives import first_order
 from gnnlib.ops.launch import compiled
 from gnnlib.sparse import Pattern, Sparse
 
@@ -95,20 +95,15 @@ def _to_sources(pattern: Pattern, weights: Tensor, x: Tensor) -> Tensor:
     return _backend(x).aggregate(flipped, weights, x, order)
 
 
-def _multiply(matrix: Sparse, x: Tensor) -> Tensor:
-    return _backend(x).aggregate(matrix.pattern, matrix.values.to(x.dtype)[:, None], x)
-
-
 class _Propagate(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, matrix: Sparse) -> Tensor:
         ctx.matrix = matrix
-        return _multiply(matrix, x)
+        return _backend(x).aggregate(matrix.pattern, matrix.values.to(x.dtype)[:, None], x)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Any, ...]:
-        return _multiply(ctx.matrix.T, upstream), None
+        return _Propagate.apply(upstream, ctx.matrix.T), None
 
 
 class _Aggregate(Function):
@@ -119,7 +114,7 @@ class _Aggregate(Function):
         return _backend(x).aggregate(pattern, weights, x)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, upstream: Tensor) -> tuple[Any, ...]:
         (weights, x), pattern, upstream = ctx.saved_tensors, ctx.pattern, upstream.contiguous()
         d_weights = (
@@ -136,7 +131,7 @@ class _Dot(Function):
         return _backend(target).dot(pattern, target, source, heads)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, upstream: Tensor) -> tuple[Any, ...]:
         target, source = ctx.saved_tensors
         d_target = _backend(source).aggregate(ctx.pattern, upstream, source)
@@ -150,7 +145,7 @@ class _Sum(Function):
         return _backend(target).add_ends(pattern, target, source)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, upstream: Tensor) -> tuple[Any, ...]:
         backend, (flipped, order) = _backend(upstream), ctx.pattern.transposed
         return backend.row_sums(ctx.pattern, upstream), backend.row_sums(flipped, upstream, order), None
@@ -165,7 +160,7 @@ class _Softmax(Function):
         return weights
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, upstream: Tensor) -> tuple[Any, ...]:
         return _backend(upstream).softmax_backward(ctx.pattern, *ctx.saved_tensors, upstream), None
 
@@ -181,7 +176,7 @@ class _Attention(Function):
         return out
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, upstream: Tensor) -> tuple[Any, ...]:
         (q, k, v, weights), pattern, upstream = ctx.saved_tensors, ctx.pattern, upstream.contiguous()
         d_products, d_q = _backend(q).attend_backward(pattern, k, v, ctx.scale, weights, upstream)

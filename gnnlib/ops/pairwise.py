@@ -6,10 +6,10 @@ import torch
 from numpy import ndarray as Array
 from torch import Tensor
 from torch.autograd import Function
-from torch.autograd.function import once_differentiable
 from torch.nn.functional import leaky_relu
 
 from gnnlib.ops import plain
+from gnnlib.ops.derivatives import first_order
 from gnnlib.ops.launch import compiled, kernel, launch
 from gnnlib.ops.messages import _check
 from gnnlib.ops.simd import load, store, total, unless_off, zeros
@@ -46,7 +46,7 @@ class _Score(Function):
         return out
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, upstream: Tensor) -> tuple[Any, ...]:
         (target, source, weights), (flipped, order) = ctx.saved_tensors, ctx.pattern.transposed
         by_target = _slope_sums(ctx.pattern, target, source, ctx.slope, upstream)

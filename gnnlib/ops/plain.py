@@ -71,10 +71,14 @@ def top(pattern: Pattern, scores: Tensor, size: int) -> Tensor:
     return torch.where(place < pattern.degree[:, None], torch.nn.functional.pad(ranked, (0, 1))[position], -1)
 
 
-def kept(like: Tensor, key: int, threshold: int) -> Tensor:
+def kept(like: Tensor, key: int, threshold: int, rows: Tensor | None = None) -> Tensor:
     """The dropout mask that the kernels compute. The products wrap around, as they are meant to."""
     step, shift1, mix1, shift2, mix2 = HASH
-    bits = torch.arange(like.numel(), dtype=torch.int32, device=like.device).mul_(step).add_(key)
+    if rows is None:
+        bits = torch.arange(like.numel(), dtype=torch.int32, device=like.device)
+    else:
+        bits = (rows[:, None] * like.shape[1] + torch.arange(like.shape[1], device=like.device)).int()
+    bits.mul_(step).add_(key)
     for shift, mix in ((shift1, mix1), (shift2, mix2)):
         bits.bitwise_xor_((bits >> shift).bitwise_and_(2 ** (32 - shift) - 1)).mul_(mix)
     return (bits >= threshold).view(like.shape)

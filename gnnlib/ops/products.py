@@ -7,18 +7,16 @@ import llvmlite.binding as llvm
 import torch
 from torch import Tensor, nn
 from torch.autograd import Function
-from torch.autograd.function import once_differentiable
 
 from gnnlib.ops import dense_kernels as kernels
 from gnnlib.ops.launch import launch
 from gnnlib.ops.messages import propagate
 from gnnlib.sparse import Features, Sparse
 
-# torch's BLAS leaves AVX-512 unused on AMD processors, where it has less than half our kernel's rate.
-OWN_PRODUCT = (
-    llvm.get_host_cpu_name().startswith("znver") and torch.backends.cpu.get_cpu_capability() == "AVX512"
-)
-SMALL = 1_000_000  # multiplications below which torch's lower overhead matters more
+# On AMD processors torch's BLAS is slower than our kernel: by a little with AVX2, and by half with AVX-512.
+OWN_PRODUCT = llvm.get_host_cpu_name().startswith("znver")
+NARROW = 16  # with so few columns, a product is bound by memory and our kernel serves any processor
+SMALL = 100_000  # numbers in the input and output, below which torch's lower overhead matters more
 
 
 class Linear(nn.Module):
@@ -46,8 +44,8 @@ def linear(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return propagate(x, weight) if bias is None else propagate(x, weight) + bias
     if x.ndim != 2:
         return linear(x.reshape(-1, x.shape[-1]), weight, bias).view(*x.shape[:-1], weight.shape[1])
-    suits = OWN_PRODUCT and x.is_cpu and x.dtype == weight.dtype == torch.float32
-    if suits and x.shape[1] == weight.shape[0] and x.shape[0] * weight.numel() >= SMALL:
+    suits = x.is_cpu and x.dtype == weight.dtype == torch.float32 and x.shape[1] == weight.shape[0]
+    if suits and (OWN_PRODUCT or weight.shape[1] <= NARROW) and len(x) * sum(weight.shape) >= SMALL:
         return _Product.apply(x, weight, bias)
     return x @ weight if bias is None else torch.addmm(bias, x, weight)
 
@@ -55,7 +53,9 @@ def linear(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def product(a: Tensor, b: Tensor, bias: Tensor | None = None, *, transposed: bool = False) -> Tensor:
     out = b.new_empty(a.shape[1 if transposed else 0], b.shape[1])
     tiles, offset = -(-len(out) // kernels.TILE), b.new_empty(0) if bias is None else bias
-    launch(kernels.product, tiles, a.numel() * b.shape[1] // 32, a, transposed, b, offset, out, shares=1)
+    launch(
+        kernels.product, tiles, a.numel() * (1 + b.shape[1] // 32), a, transposed, b, offset, out, shares=1
+    )
     return out
 
 
@@ -66,12 +66,11 @@ class _Product(Function):
         return product(x, weight, bias)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Any, ...]:
         (x, weight), upstream = ctx.saved_tensors, upstream.contiguous()
         for_x, for_weight, for_bias = ctx.needs_input_grad
-        return (
-            product(upstream, weight.T) if for_x else None,
-            product(x, upstream, transposed=True) if for_weight else None,
-            upstream.sum(0) if for_bias else None,
-        )
+        d_bias = upstream.sum(0) if for_bias else None
+        if torch.is_grad_enabled():  # a second derivative may follow, and torch's own product has one
+            return upstream @ weight.T, x.T @ upstream, d_bias
+        d_x = product(upstream, weight.T) if for_x else None
+        return d_x, product(x, upstream, transposed=True) if for_weight else None, d_bias

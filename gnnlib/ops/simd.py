@@ -9,13 +9,15 @@ import math
 import operator
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
+from numba.np.arrayobj import populate_array
 
 intrinsic: Any = extending.intrinsic  # its stubs count the typing context as an argument of each call
 I32 = ir.IntType(32)
+AVX512 = "+avx512f" in binding.get_host_cpu_features().flatten()
 # MurmurHash3's finaliser over a Weyl sequence. `plain.py` repeats it, so masks match on every device.
 HASH = (0x9E3779B1 - 2**32, 16, 0x85EBCA6B - 2**32, 13, 0xC2B2AE35 - 2**32)
 
@@ -60,10 +62,40 @@ def _place(context: Any, builder: Any, signature: Any, args: Any, vector: Vector
     return address, builder.icmp_signed(">=", count, count.type(vector.lanes)), inside
 
 
+def _store_by_halves(builder: Any, value: Any, address: Any, count: Any) -> None:
+    """A plain store for each bit of `count`. AVX2's masked store takes some forty cycles on AMD."""
+    address = builder.bitcast(address, value.type.element.as_pointer())
+    while half := value.type.count // 2:
+        low, high = (
+            builder.shuffle_vector(value, value, _each(I32, list(range(first, first + half)), half))
+            for first in (0, half)
+        )
+        taken = builder.and_(count, I32(half))
+        stored = builder.icmp_signed("!=", taken, I32(0))
+        with builder.if_then(stored):
+            builder.store(low, builder.bitcast(address, low.type.as_pointer()), align=4)
+        value, address = builder.select(stored, high, low), builder.gep(address, [taken])
+
+
 @intrinsic(prefer_literal=True)
 def zeros(_: Any, like: Any, lanes: Any) -> Any:
     vector = Vector(like.dtype, lanes.literal_value)
     return vector(like, lanes), lambda context, *_: ir.Constant(context.get_value_type(vector), None)
+
+
+@intrinsic(prefer_literal=True)
+def scratch(_: Any, like: Any, size: Any) -> Any:
+    """An array on the stack, of `like`'s type, which is not set to anything."""
+    kind = types.Array(like.dtype, 1, "C")
+
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        data = cgutils.alloca_once(builder, context.get_data_type(like.dtype), size.literal_value)
+        data.align = 64
+        array, step = context.make_array(kind)(context, builder), cgutils.intp_t(like.dtype.bitwidth // 8)
+        populate_array(array, data, [cgutils.intp_t(size.literal_value)], [step], step, meminfo=None)
+        return array._getvalue()
+
+    return kind(like, size), emit
 
 
 @intrinsic
@@ -93,9 +125,11 @@ def store(_: Any, array: Any, position: Any, count: Any, value: Any) -> Any:
             with full:
                 builder.store(args[3], address, align=4)
             with partial:
-                _call(
-                    builder, "llvm.masked.store.{}.p0", value, ir.VoidType(), args[3], address, I32(4), inside
-                )
+                if AVX512:
+                    name = "llvm.masked.store.{}.p0"
+                    _call(builder, name, value, ir.VoidType(), args[3], address, I32(4), inside)
+                else:
+                    _store_by_halves(builder, args[3], address, builder.trunc(args[2], I32))
 
     return types.none(array, position, count, value), emit
 
@@ -141,6 +175,40 @@ def total(_: Any, value: Any) -> Any:
         return _call(builder, name, value, start.type, start, args[0], fastmath=("reassoc",))
 
     return value.dtype(value), emit
+
+
+@intrinsic
+def totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The sums of four vectors, as one vector of four. This takes far fewer shuffles than four `total`s."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def add(left: Any, right: Any, first: list[int], second: list[int]) -> Any:
+            halves = (_each(I32, lanes, len(lanes)) for lanes in (first, second))
+            return builder.fadd(*(builder.shuffle_vector(left, right, half) for half in halves))
+
+        def halved(x: Any) -> Any:
+            half = x.type.count // 2
+            return add(x, x, list(range(half)), list(range(half, 2 * half)))
+
+        def paired(left: Any, right: Any) -> Any:
+            return add(left, right, [0, 2, 8, 10, 4, 6, 12, 14], [1, 3, 9, 11, 5, 7, 13, 15])
+
+        while args[0].type.count > 8:
+            args = [halved(arg) for arg in args]
+        return halved(paired(paired(*args[:2]), paired(*args[2:])))
+
+    return Vector(a.dtype, 4)(a, b, c, d), emit
+
+
+@intrinsic
+def repeat(_: Any, value: Any, like: Any) -> Any:
+    """Each lane of `value` several times over, in a vector as long as `like`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = [lane * value.lanes // like.lanes for lane in range(like.lanes)]
+        return builder.shuffle_vector(args[0], args[0], _each(I32, lanes, like.lanes))
+
+    return like(value, like), emit
 
 
 @intrinsic

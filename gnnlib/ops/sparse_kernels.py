@@ -10,9 +10,11 @@ from typing import Any
 from numpy import ndarray as Array
 
 from gnnlib.ops.launch import inline, kernel
-from gnnlib.ops.simd import exp, get, larger, load, prefetch, put, store, total, zeros
+from gnnlib.ops.simd import AVX512, exp, get, larger, load, prefetch, put, repeat, store, total, totals, zeros
 
-UNCACHED = 2_000_000  # floats; the rows of a larger array are asked for before they are needed
+LANES = 16 if AVX512 else 8  # the floats in a register
+UNCACHED = 200_000  # floats; the rows of a larger array are asked for before they are needed,
+AHEAD = 12  # by this many entries
 BLOCK = 32  # rows whose scores stay in the nearest cache between the steps of a fused kernel
 
 
@@ -22,43 +24,30 @@ def _entries(indptr: Array, i: int) -> range:
 
 
 @inline
-def _look_ahead(i: int, indptr: Array, indices: Array, x: Array) -> None:
-    if x.size > UNCACHED and i + 2 < len(indptr):
-        for e in _entries(indptr, i + 1):
-            for column in range(0, x.shape[1], 16):
-                prefetch(x, get(indices, e) * x.shape[1] + column)
+def _look_ahead(e: int, indices: Array, x: Array, column: int, count: int) -> None:
+    if x.size > UNCACHED:
+        first = get(indices, min(e + AHEAD, len(indices) - 1)) * x.shape[1] + column
+        for at in range(0, count, 16):
+            prefetch(x, first + at)
 
 
 @inline
-def _gather(edges: Any, i: int, head: int, x: Array, column: int, count: int, sum_: Any) -> Any:
-    indptr, indices, weights, order = edges
+def _gather(edges: Any, i: int, head: int, heads: int, one: Any, column: int, count: int, sum_: Any) -> None:
+    """Row i's sums in `count` columns, which `heads` heads share evenly. `one` has a lane for each."""
+    indptr, indices, weights, order, x, out = edges
     for e in _entries(indptr, i):
-        weight = get(weights, (get(order, e) if len(order) else e) * weights.shape[1] + head)
-        sum_ = sum_ + weight * load(x, get(indices, e) * x.shape[1] + column, count, sum_)
-    return sum_
+        _look_ahead(e, indices, x, column, count)
+        weight = load(weights, (get(order, e) if len(order) else e) * weights.shape[1] + head, heads, one)
+        sum_ = sum_ + repeat(weight, sum_) * load(x, get(indices, e) * x.shape[1] + column, count, sum_)
+    store(out, i * x.shape[1] + column, count, sum_)
 
 
 @inline
-def _gather_four(
-    edges: Any, i: int, head: int, span: int, x: Array, column: int, count: int, out: Array
-) -> None:
-    """Four narrow heads in one sweep: a short loop costs mostly its mispredicted end."""
-    indptr, indices, weights, order = edges
-    s0 = s1 = s2 = s3 = zeros(x, 16)
-    for e in _entries(indptr, i):
-        w, at = (
-            (get(order, e) if len(order) else e) * weights.shape[1] + head,
-            get(indices, e) * x.shape[1] + column,
-        )
-        s0 = s0 + get(weights, w) * load(x, at, count, s0)
-        s1 = s1 + get(weights, w + 1) * load(x, at + span, count, s0)
-        s2 = s2 + get(weights, w + 2) * load(x, at + 2 * span, count, s0)
-        s3 = s3 + get(weights, w + 3) * load(x, at + 3 * span, count, s0)
-    at = i * x.shape[1] + column
-    store(out, at, count, s0)
-    store(out, at + span, count, s1)
-    store(out, at + 2 * span, count, s2)
-    store(out, at + 3 * span, count, s3)
+def _gather_narrow(start: int, stop: int, edges: Any, x: Array, heads: int, one: Any) -> None:
+    """Several heads in one sweep of 64 columns: a short loop costs mostly its mispredicted end."""
+    for i in range(start, stop):
+        for part in range(x.shape[1] // 64):
+            _gather(edges, i, part * heads, heads, one, part * 64, 64, zeros(x, 64))
 
 
 @kernel
@@ -66,64 +55,73 @@ def aggregate(
     start: int, stop: int, indptr: Array, indices: Array, weights: Array, order: Array, x: Array, out: Array
 ) -> None:
     """out[i] = Σ_e weights[order[e]] x[indices[e]], head by head."""
-    width, heads, edges = x.shape[1], weights.shape[1], (indptr, indices, weights, order)
-    span = width // heads
-    for i in range(start, stop):
-        _look_ahead(i, indptr, indices, x)
-        if span < 64 and heads % 4 == 0:
-            for head in range(0, heads, 4):
-                for done in range(0, span, 16):
-                    _gather_four(edges, i, head, span, x, head * span + done, span - done, out)
-            continue
-        for head in range(heads):
-            column, end = head * span, (head + 1) * span
-            while column + 128 <= end:
-                store(out, i * width + column, 128, _gather(edges, i, head, x, column, 128, zeros(x, 128)))
-                column += 128
-            while column + 16 < end:
-                count = end - column
-                store(out, i * width + column, count, _gather(edges, i, head, x, column, count, zeros(x, 64)))
-                column += 64
-            if column < end:
-                count = end - column
-                store(out, i * width + column, count, _gather(edges, i, head, x, column, count, zeros(x, 16)))
+    width, heads, edges = x.shape[1], weights.shape[1], (indptr, indices, weights, order, x, out)
+    span, one = width // heads, zeros(x, 1)
+    if span == 8 and width % 64 == 0:
+        _gather_narrow(start, stop, edges, x, 8, zeros(x, 8))
+    elif span == 16 and width % 64 == 0:
+        _gather_narrow(start, stop, edges, x, 4, zeros(x, 4))
+    elif span == 32 and width % 64 == 0:
+        _gather_narrow(start, stop, edges, x, 2, zeros(x, 2))
+    else:
+        for i in range(start, stop):
+            for head in range(heads):
+                column, end = head * span, (head + 1) * span
+                while AVX512 and column + 128 <= end:  # AVX2 has too few registers for this
+                    _gather(edges, i, head, 1, one, column, 128, zeros(x, 128))
+                    column += 128
+                while column + 64 <= end:
+                    _gather(edges, i, head, 1, one, column, 64, zeros(x, 64))
+                    column += 64
+                while column + 16 < end:
+                    _gather(edges, i, head, 1, one, column, min(end - column, 32), zeros(x, 32))
+                    column += 32
+                if column + 8 < end:
+                    _gather(edges, i, head, 1, one, column, end - column, zeros(x, 16))
+                elif column < end:
+                    _gather(edges, i, head, 1, one, column, end - column, zeros(x, 8))
 
 
 @inline
-def _product(a: Array, here: int, b: Array, there: int, span: int) -> Any:
+def _product(a: Array, here: int, b: Array, there: int, span: int, lanes: int, zero: Any) -> Any:
     """Lanes that add up to a[here:here + span] · b[there:there + span]."""
-    zero = zeros(a, 16)
     sum_ = load(a, here, span, zero) * load(b, there, span, zero)
-    at = 16
-    while at < span:
+    for at in range(lanes, span, lanes):
         sum_ = sum_ + load(a, here + at, span - at, zero) * load(b, there + at, span - at, zero)
-        at += 16
     return sum_
 
 
 @inline
-def _dots(
-    start: int,
-    stop: int,
-    indptr: Array,
-    indices: Array,
-    a: Array,
-    b: Array,
-    scale: float,
-    out: Array,
-    span: int,
+def _dots_by_four(
+    start: int, stop: int, arrays: Any, factor: float, span: int, lanes: int, zero: Any
 ) -> None:
-    width, heads, factor = a.shape[1], out.shape[1], a.dtype.type(scale)
-    for i in range(start, stop):
-        _look_ahead(i, indptr, indices, b)
-        for e in _entries(indptr, i):
-            here, there = i * width, get(indices, e) * width
-            for head in range(heads):
-                put(
-                    out,
-                    e * heads + head,
-                    factor * total(_product(a, here + head * span, b, there + head * span, span)),
+    """Four heads at a time, which share the cost of adding up their lanes."""
+    indptr, indices, a, b, out = arrays
+    width, heads = a.shape[1], out.shape[1]
+    for head in range(0, heads, 4):
+        for i in range(start, stop):
+            for e in _entries(indptr, i):
+                _look_ahead(e, indices, b, head * span, 4 * span)
+                here, there = i * width + head * span, get(indices, e) * width + head * span
+                sums = totals(
+                    _product(a, here, b, there, span, lanes, zero),
+                    _product(a, here + span, b, there + span, span, lanes, zero),
+                    _product(a, here + 2 * span, b, there + 2 * span, span, lanes, zero),
+                    _product(a, here + 3 * span, b, there + 3 * span, span, lanes, zero),
                 )
+                store(out, e * heads + head, 4, factor * sums)
+
+
+@inline
+def _dots(start: int, stop: int, arrays: Any, factor: float, span: int, lanes: int, zero: Any) -> None:
+    indptr, indices, a, b, out = arrays
+    width, heads = a.shape[1], out.shape[1]
+    for i in range(start, stop):
+        for head in range(heads):
+            for e in _entries(indptr, i):
+                _look_ahead(e, indices, b, head * span, span)
+                here, there = i * width + head * span, get(indices, e) * width + head * span
+                put(out, e * heads + head, factor * total(_product(a, here, b, there, span, lanes, zero)))
 
 
 @kernel
@@ -131,16 +129,19 @@ def dot(
     start: int, stop: int, indptr: Array, indices: Array, a: Array, b: Array, scale: float, out: Array
 ) -> None:
     """out[e] = scale a[i] · b[indices[e]], head by head."""
-    span = a.shape[1] // out.shape[1]
+    span, by_four = a.shape[1] // out.shape[1], out.shape[1] % 4 == 0
+    arrays, factor = (indptr, indices, a, b, out), a.dtype.type(scale)
     # With a constant width the compiler unrolls the inner loop.
-    if span == 16:
-        _dots(start, stop, indptr, indices, a, b, scale, out, 16)
-    elif span == 32:
-        _dots(start, stop, indptr, indices, a, b, scale, out, 32)
+    if by_four and span == 8:
+        _dots_by_four(start, stop, arrays, factor, 8, 8, zeros(a, 8))
+    elif by_four and span == 16:
+        _dots_by_four(start, stop, arrays, factor, 16, LANES, zeros(a, LANES))
+    elif by_four and span == 32:
+        _dots_by_four(start, stop, arrays, factor, 32, LANES, zeros(a, LANES))
     elif span == 128:
-        _dots(start, stop, indptr, indices, a, b, scale, out, 128)
+        _dots(start, stop, arrays, factor, 128, 32, zeros(a, 32))
     else:
-        _dots(start, stop, indptr, indices, a, b, scale, out, span)
+        _dots(start, stop, arrays, factor, span, 16, zeros(a, 16))
 
 
 @kernel

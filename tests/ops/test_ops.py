@@ -1,14 +1,20 @@
 """Each operation against its equation in dense float64, in values and gradients, on both paths."""
 
+import os
+import subprocess
+import sys
+from importlib import import_module
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 import torch
-from torch.autograd import grad
+from torch.autograd import Function, grad
 from torch.testing import assert_close
 
 from gnnlib import ops
-from gnnlib.ops import finish, launch, messages, products
+from gnnlib.models.registry import MODELS
+from gnnlib.ops import finish, launch, messages, pairwise, products
 from gnnlib.sparse import Pattern, Sparse
 
 ALLOWED = {
@@ -25,7 +31,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 def device(request, monkeypatch):
     torch.manual_seed(0)
     if request.param == "plain":
-        for module in (messages, finish):
+        for module in (messages, finish, pairwise):
             monkeypatch.setattr(module, "compiled", lambda x: False)
     return "cuda" if request.param == "cuda" else "cpu"
 
@@ -58,7 +64,7 @@ def dense_attention(q, k, v, allowed, heads):
 
 
 @pytest.mark.parametrize("scale", [1, 30])  # 30 overflows a softmax without its shift
-@pytest.mark.parametrize(("heads", "width"), [(2, 3), (4, 16), (8, 5), (4, 32), (1, 203), (2, 128)])
+@pytest.mark.parametrize(("heads", "width"), [(2, 3), (4, 16), (8, 8), (4, 12), (8, 32), (1, 203), (2, 128)])
 def test_attention(allowed, scale, heads, width):
     n, m = allowed.shape
     q, k, v = (randn(rows, heads * width, like=allowed, scale=scale) for rows in (n, m, m))
@@ -86,7 +92,7 @@ def test_edge_sum(allowed):
     assert_same(actual, (target[:, None] + source)[allowed], [target, source])
 
 
-@pytest.mark.parametrize("width", [1, 7, 64, 150])
+@pytest.mark.parametrize("width", [1, 7, 64, 150, 223])
 def test_propagate(allowed, width):
     matrix = allowed * torch.randn(allowed.shape).to(allowed.device)
     x = randn(allowed.shape[1], width, like=allowed)
@@ -107,7 +113,9 @@ def test_top_ranks_by_score_and_breaks_ties_by_position(allowed):
     assert actual.tolist() == [[*row, -1, -1, -1][:3] for row in ranked]
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 1), (7, 5, 3), (200, 130, 64), (301, 64, 150), (5, 400, 17)])
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1), (7, 5, 3), (200, 130, 64), (301, 64, 150), (5, 400, 17), (400, 200, 15)]
+)
 @pytest.mark.parametrize("biased", [True, False])
 def test_our_matrix_product(shape, biased, monkeypatch):
     monkeypatch.setattr(products, "OWN_PRODUCT", True)
@@ -144,6 +152,18 @@ def test_finish(device, norm, training, relu, p, width):
     )
 
 
+def test_some_rows_get_the_masks_that_they_have_among_all(device):
+    fused, rows = (
+        ops.Finish(21, norm="layer", dropout=0.4).to(device, torch.float64),
+        torch.tensor([150, 0, 7]),
+    )
+    z, rows = randn(200, 21, like=fused.norm.weight), rows.to(device)
+    torch.manual_seed(1)
+    actual = fused(z[rows], None, rows)
+    torch.manual_seed(1)
+    assert_same(actual, fused(z)[rows], [z, *fused.parameters()])
+
+
 def test_batch_norm_keeps_torchs_running_statistics(device):
     fused, reference = ops.Finish(9, norm="batch").to(device), torch.nn.BatchNorm1d(9).to(device)
     z = 1000 + torch.randn(500, 9, device=device)  # far from zero, where sums of squares cancel
@@ -177,7 +197,10 @@ def test_dropout_masks_look_independent(p):
         assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.006
 
 
-def test_threads_change_no_bit(monkeypatch):
+@pytest.mark.parametrize("team", ["torch's", "our own"])
+def test_threads_change_no_bit(monkeypatch, team):
+    if team == "our own":
+        monkeypatch.setattr(launch, "_openmp_team", lambda: None)
     monkeypatch.setattr(launch, "WORTH_A_THREAD", 1)
     pattern = pattern_of(ALLOWED["star"].repeat(8, 8))
 
@@ -197,3 +220,78 @@ def test_a_wrong_shape_never_reaches_a_kernel():
     for q, k, heads in [(x[:-1], x, 2), (x, x[:, :2], 2), (x, x, 3), (x, x.double(), 2)]:
         with pytest.raises(ValueError, match=r"Expected|Cannot mix"):
             ops.attention(pattern, q, k, x, heads)
+
+
+def finished(norm):
+    return lambda pattern, x: ops.Finish(4, norm=norm, relu=True, dropout=0.3).to(x)(x.T.contiguous().T, x)
+
+
+# For each custom autograd function, uses of it on a pattern of 40 rows and an input of shape [40, 4].
+USES = {
+    "_Propagate": [lambda pattern, x: ops.propagate(Sparse(pattern, x.new_ones(len(pattern))), x)],
+    "_Aggregate": [lambda pattern, x: ops.aggregate(pattern, x[pattern.rows], x)],
+    "_Dot": [lambda pattern, x: ops.edge_dot(pattern, x, x)],
+    "_Sum": [lambda pattern, x: ops.edge_sum(pattern, x, x)],
+    "_Softmax": [lambda pattern, x: ops.edge_softmax(pattern, x[pattern.cols])],
+    "_Attention": [lambda pattern, x: ops.attention(pattern, x, x, x, 2)],
+    "_Score": [lambda pattern, x: pairwise.pair_score(pattern, x, x, x[0], slope=0.2)],
+    "_Dropout": [lambda pattern, x: ops.dropout(x, 0.3, True)],
+    "_Finish": [finished("none"), finished("batch"), finished("layer")],
+    "_Product": [lambda pattern, x: products._Product.apply(x, x[:4], x[4])],
+}
+
+
+def test_every_custom_function_has_its_second_derivative_tested():
+    for entry in MODELS.values():
+        import_module("gnnlib.models." + entry.path.partition(":")[0])
+    ours = {kind.__name__ for kind in Function.__subclasses__() if kind.__module__.startswith("gnnlib.")}
+    assert ours == {*USES, "_Refuse"}
+
+
+@pytest.mark.parametrize("squared", [False, True])  # unless squared, the upstream gradient is a constant
+@pytest.mark.parametrize("name", USES)
+def test_a_second_derivative_is_right_or_raises(device, name, squared):
+    if name == "_Product" and device == "cuda":
+        pytest.skip("Our product serves the CPU alone.")
+    pattern = pattern_of(ALLOWED["star"].to(device))
+    start, direction = (randn(40, 4, like=pattern).detach() for _ in range(2))
+
+    def penalty(use, x):
+        torch.manual_seed(0)
+        out = use(pattern, x.requires_grad_())
+        # The cube is a path around the kernel, along which a wrong answer would come back quietly.
+        out = out.square() if squared else out
+        loss = (out * torch.randn(out.shape).to(out)).sum() + x.pow(3).sum()
+        return grad(loss, x, create_graph=True)[0].square().sum()
+
+    for use in USES[name]:
+        value = penalty(use, start)
+        try:
+            (second,) = grad(value, start)
+        except RuntimeError as error:
+            assert "no second derivative" in str(error)
+            assert name not in ("_Propagate", "_Dropout", "_Product")
+            continue
+        above, below = (penalty(use, start.detach() + step * direction) for step in (1e-6, -1e-6))
+        assert_close((second * direction).sum(), (above - below) / 2e-6, rtol=1e-5, atol=0)
+
+
+NO_CACHE = {
+    "no folder may be written": "tempfile.TemporaryFile = lambda **_: os.stat('/no/such/folder')",
+    "the disk is full": "resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))",
+}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="limits the size of files")
+@pytest.mark.parametrize("fault", NO_CACHE)
+def test_kernels_run_where_their_cache_cannot_be_written(fault, tmp_path):
+    script = f"""
+import os, resource, tempfile, torch, numba
+{NO_CACHE[fault]}
+from gnnlib import ops
+print(ops.dropout(torch.ones(1000), 0.5, True).unique().tolist())
+"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert done.stdout == "[0.0, 2.0]\n", done.stderr
+    assert not list(tmp_path.rglob("*.nb[ic]"))
