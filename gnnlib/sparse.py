@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,6 +14,8 @@ from torch import Tensor
 from gnnlib.errors import TooLargeError
 
 Device: TypeAlias = torch.device | str
+T = TypeVar("T")
+SELECTIONS_KEPT = 4  # a run asks for its training, validation and test rows, and for all rows
 
 
 class Pattern:
@@ -25,6 +28,7 @@ class Pattern:
         if max(len(indices), *shape) >= 2**31:
             raise TooLargeError(f"A sparse matrix with {len(indices):,} entries exceeds 32-bit indices.")
         self.indptr, self.indices, self.shape = indptr.int(), indices.int().contiguous(), shape
+        self._taken: dict[Tensor, Pattern] = {}
 
     @staticmethod
     def from_scipy(matrix: sp.csr_array, device: Device = "cpu") -> Pattern:
@@ -67,6 +71,14 @@ class Pattern:
         indptr = torch.searchsorted(cols, torch.arange(self.shape[1] + 1, device=self.device).int())
         return Pattern(indptr, self.rows[order], (self.shape[1], self.shape[0])), order.int()
 
+    def take(self, rows: Tensor | None) -> Pattern:
+        """These rows, or all. The result is kept for the next call with the same, unchanged tensor."""
+        if rows is None:
+            return self
+        return _kept(
+            self._taken, rows, lambda: Pattern.from_scipy(self.scipy()[rows.cpu().numpy()], self.device)
+        )
+
     def scipy(self, values: np.ndarray | None = None) -> sp.csr_array:
         """As a scipy matrix, of True unless `values` are given."""
         data = np.ones(len(self), dtype=bool) if values is None else values
@@ -81,6 +93,7 @@ class Sparse:
 
     def __init__(self, pattern: Pattern, values: Tensor, *, symmetric: bool = False) -> None:
         self.pattern, self.values, self.symmetric = pattern, values, symmetric
+        self._taken: dict[Tensor, Sparse] = {}
 
     @staticmethod
     def from_scipy(matrix: sp.sparray, device: Device = "cpu", *, symmetric: bool = False) -> Sparse:
@@ -111,6 +124,10 @@ class Sparse:
     def __getitem__(self, rows: Tensor) -> Sparse:
         return Sparse.from_scipy(self.scipy()[rows.cpu().numpy()], self.device)
 
+    def take(self, rows: Tensor | None) -> Sparse:
+        """These rows, or all. The result is kept for the next call with the same, unchanged tensor."""
+        return self if rows is None else _kept(self._taken, rows, lambda: self[rows])
+
     def scipy(self) -> sp.csr_array:
         return self.pattern.scipy(self.values.cpu().numpy())
 
@@ -119,6 +136,14 @@ class Sparse:
 
     def to(self, device: Device) -> Sparse:
         return Sparse(self.pattern.to(device), self.values.to(device), symmetric=self.symmetric)
+
+
+def _kept(taken: dict[Tensor, T], rows: Tensor, compute: Callable[[], T]) -> T:
+    """A tensor is a key by its identity. Many runs share a graph, so the least recently used one goes."""
+    taken[rows] = taken.pop(rows) if rows in taken else compute()
+    if len(taken) > SELECTIONS_KEPT:
+        del taken[next(iter(taken))]
+    return taken[rows]
 
 
 Features: TypeAlias = Tensor | Sparse

@@ -6,7 +6,7 @@ import platform
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -72,6 +72,7 @@ class Trainer:
         if task.level == "node":
             self._whole = self.x.to(device), task.graph.to(device), task.train.to(device), labels.to(device)
             model.prepare(*self._whole, task.val.to(device))
+            self._begun = self._whole[0]
 
         self.optimizer = (torch.optim.AdamW if settings["optimizer"] == "adamw" else torch.optim.Adam)(
             model.parameter_groups(),
@@ -106,9 +107,9 @@ class Trainer:
             raise DivergedError(f"The loss reached {mean:.3g} in epoch {self.epochs_done + 1}. Lower lr.")
         return mean
 
-    def _training_batches(self) -> Iterator[tuple[Features, Graph, Tensor, Tensor]]:
+    def _training_batches(self) -> Iterator[tuple[Any, Graph, Tensor, Tensor]]:
         if self.task.level == "node":
-            yield self._whole
+            yield self._begun, *self._whole[1:]
             return
         shuffled = self.task.train[torch.randperm(len(self.task.train))]
         for graphs in shuffled.split(self.settings["batch_size"]):
@@ -152,29 +153,38 @@ class Trainer:
 
     def _predictor(self) -> Callable[[str], np.ndarray]:
         """The logits of `val`, `test` or `all`, computed when first asked for."""
-        if self.task.level == "node" and not self.model.by_rows:
-            logits = self._logits(*self._whole[:2])
-            return lambda part: logits if part == "all" else logits[getattr(self.task, part).numpy()]
-        return cache(self._part_logits)
+        model = self.model
+        if self.task.level == "node":
+            x, graph = self._whole[:2]
+            # This keeps its gradients, since the next training step goes on from it.
+            self._begun = model.begin(x, graph)
+            with torch.no_grad():
+                model = model.predictor(self._begun, graph)
+        return partial(self._part_logits, model, {})
 
-    def _part_logits(self, part: str) -> np.ndarray:
+    def _part_logits(
+        self, model: Callable[..., Tensor], known: dict[str, np.ndarray], part: str
+    ) -> np.ndarray:
+        if part in known:
+            return known[part]
         if part not in self._batches:
             rows = torch.arange(len(self.task.y)) if part == "all" else getattr(self.task, part)
             if self.task.level == "node":
-                self._batches[part] = [(*self._whole[:2], rows.to(self.device))]
+                self._batches[part] = [(rows.to(self.device),)]
             else:
                 self._batches[part] = [self._batch(some) for some in rows.split(self.settings["batch_size"])]
         # Test rows are read only when validation improves, which must not shift training's random draws.
-        with torch.random.fork_rng(devices=[]):
-            logits = np.concatenate([self._logits(*batch) for batch in self._batches[part]])
+        random_state = torch.get_rng_state()
+        known[part] = np.concatenate([self._logits(model, batch) for batch in self._batches[part]])
+        torch.set_rng_state(random_state)
         if part == "all":  # other batches round differently, and predictions must agree with the record
-            for known in ("val", "test"):
-                logits[getattr(self.task, known).numpy()] = self._part_logits(known)
-        return logits
+            for scored in ("val", "test"):
+                known[part][getattr(self.task, scored).numpy()] = self._part_logits(model, known, scored)
+        return known[part]
 
-    def _logits(self, *inputs: Any) -> np.ndarray:
+    def _logits(self, model: Callable[..., Tensor], inputs: tuple[Any, ...]) -> np.ndarray:
         with torch.no_grad():
-            logits = self.model(*inputs).cpu().double().numpy()
+            logits = model(*inputs).cpu().double().numpy()
         if logits.shape[1] != self.task.n_classes:
             raise InputError(f"The model gives {logits.shape[1]} logits for {self.task.n_classes} classes.")
         if not np.isfinite(logits).all():  # argmax would call a row of NaN class 0

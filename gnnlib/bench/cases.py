@@ -12,7 +12,7 @@ from typing import Any
 from gnnlib.data.catalog import DATASETS
 from gnnlib.errors import InputError, match_name
 from gnnlib.papers.recipes import recipe_settings
-from gnnlib.runs.workers.pools import BRIEF_SPIN, start_worker
+from gnnlib.runs.workers.pools import start_worker
 
 MODELS = ("gcn", "sage", "gat", "gapformer")
 NODE_DATASETS = ("cora", "squirrel-filtered", "actor", "minesweeper", "photo")
@@ -49,7 +49,7 @@ class Bench(ExitStack):
 
     def _ask(self, contender: str, *arguments: Any) -> dict[str, Any]:
         if contender not in self._workers:
-            self._workers[contender] = start_worker(self.threads, BRIEF_SPIN if contender == "ours" else {})
+            self._workers[contender] = start_worker(self.threads)
             self.callback(self._workers[contender].shutdown, kill_workers=True)
         return self._workers[contender].submit(_time, contender, *arguments).result()
 

@@ -1,6 +1,5 @@
 """`gnnlib train`"""
 
-import os
 import sys
 from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
@@ -85,9 +84,7 @@ def train(
 
     with redirect_stdout(sys.stderr) if as_json else nullcontext():
         from gnnlib.runs.identity import identify, locate
-        from gnnlib.runs.workers.pools import BRIEF_SPIN
 
-        os.environ.update(BRIEF_SPIN | os.environ)  # torch reads it when it is imported
         # A mistyped name is refused before the seconds that importing torch takes.
         spec = identify(model)
         data = _read(nodes, edges, columns) if nodes and edges else locate(dataset)

@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,20 +16,40 @@ from gnnlib.models.registry import Entry, Settings
 from gnnlib.sparse import Features, Sparse
 
 
+class Begun(NamedTuple):
+    """What `Model.begin` has computed: the embedded features, and perhaps the first layer's output."""
+
+    h: Any
+    first: Tensor | None = None
+
+
 class Model(nn.Module):
     """`forward(x, graph)` gives logits. The hooks below have defaults that suit most models.
 
     Random draws come from torch's CPU generator or `ops.dropout`, so a seed means the same on any device.
     """
 
-    needs: tuple[
-        tuple[str, int], ...
-    ] = ()  # the (kind, size) of each encoding that it will ask the graph for
+    # The (kind, size) of each encoding that it will ask the graph for.
+    needs: tuple[tuple[str, int], ...] = ()
     by_rows = False  # whether `forward(x, graph, rows)` saves work by giving those nodes' logits alone
     penalty: Tensor | float = 0.0  # set by `forward` in training, and added to the loss
 
     def prepare(self, x: Features, graph: Graph, train: Tensor, labels: Tensor, val: Tensor) -> None:
         """Called once before a node task, with the training nodes' labels and no others."""
+
+    def begin(self, x: Features, graph: Graph) -> Any:
+        """Compute the start of `forward`, as far as it is the same in training and in evaluation.
+
+        An evaluation and the next training step have the same weights. So on a node task the trainer calls
+        this once for both, and passes the result in place of `x`.
+        """
+        return x
+
+    def predictor(self, x: Any, graph: Graph) -> Callable[[Tensor], Tensor]:
+        """A function from rows to their logits. The work that all rows share is done here, once."""
+        if self.by_rows:
+            return partial(self, x, graph)
+        return partial(self(x, graph).index_select, 0)
 
     def losses(
         self,
@@ -40,7 +61,7 @@ class Model(nn.Module):
         progress: float,
     ) -> Iterator[Tensor]:
         """A loss for each optimiser step on this graph or batch. `progress` is the share of epochs done."""
-        logits = self(x, graph, rows) if self.by_rows else self(x, graph).index_select(0, rows)
+        logits = self.predictor(x, graph)(rows)
         yield loss(logits, labels) + self.penalty
 
     def parameter_groups(self) -> list[dict[str, Any]]:
@@ -49,6 +70,11 @@ class Model(nn.Module):
     def notes(self) -> dict[str, float]:
         """Figures about the last evaluation that are worth a place in the record."""
         return {}
+
+
+def take(h: Tensor, rows: Tensor | None) -> Tensor:
+    """These rows of `h`, or all."""
+    return h if rows is None else h.index_select(0, rows)
 
 
 def read_out(h: Tensor, graph: Graph, how: str) -> Tensor:

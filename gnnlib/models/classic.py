@@ -1,5 +1,7 @@
 """MLP, GCN, GraphSAGE and GAT: one skeleton, and a layer each."""
 
+from collections.abc import Callable
+from functools import partialmethod
 from typing import Any
 
 import torch
@@ -7,84 +9,129 @@ from torch import Tensor, nn
 from torch.nn.functional import elu, leaky_relu
 
 from gnnlib import ops
+from gnnlib.errors import InputError
 from gnnlib.graph import Graph
-from gnnlib.models.base import Model, read_out
+from gnnlib.models.base import Begun, Model, read_out, take
+from gnnlib.models.ordinary import as_graph
 from gnnlib.sparse import Features
 
 
 class Stack(Model):
-    """`layers` times h ← [h +] dropout(activation(norm(layer(h)))).
+    """`layers` times h ← [h +] dropout(activation(norm(layer(h)))). A subclass supplies the layer.
 
-    With `stem`, as in the Pitfalls recipe, linear maps lead in and out. Without it, as in the models' own
-    papers, the first layer reads the features and the last one gives the logits.
+    `model(x, edge_index, batch=None)` takes features `[n, d_in]` and PyG's edges `[2, m]`, which are
+    symmetrised, or a `Graph`. It returns logits `[n, d_out]`, or a row for each graph with a `readout`.
+
+    Args:
+        d_in, d_out: The number of features, and of classes.
+        hidden, layers: The width and the number of layers.
+        dropout, input_dropout: The share that is dropped after each layer, and of the features.
+        stem: If true, as in the Pitfalls recipe, linear maps lead in and out. If false, as in the models'
+            own papers, the first layer reads the features and the last one gives the logits.
+        norm: "none", "batch" or "layer".
+        residual: Whether a layer's input is added to its output.
+        readout: "none", or "mean" or "add" to pool each graph's nodes.
     """
+
+    use_elu = False  # in place of ReLU
 
     def __init__(
         self,
         d_in: int,
         d_out: int,
         *,
-        hidden: int,
-        layers: int,
-        dropout: float,
-        input_dropout: float,
+        hidden: int = 64,
+        layers: int = 2,
+        dropout: float = 0.5,
+        input_dropout: float = 0.5,
         stem: bool = False,
         norm: str = "none",
         residual: bool = False,
         readout: str = "none",
-        use_elu: bool = False,
     ) -> None:
         super().__init__()
-        self.input_dropout, self.residual, self.readout, self.use_elu = (
-            input_dropout,
-            residual,
-            readout,
-            use_elu,
-        )
-        self.dropout = dropout
+        self.dropout, self.input_dropout = dropout, input_dropout
+        self.residual, self.readout = residual, readout
         self.stem = ops.Linear(d_in, hidden) if stem else None
         widths = [hidden] * (layers + 1) if stem else [d_in] + [hidden] * (layers - 1)
         # Batch norm would cancel a bias.
         self.layers = nn.ModuleList(self.layer(width, hidden, bias=norm != "batch") for width in widths[:-1])
-        fused: dict[str, Any] = {} if use_elu else {"relu": True, "dropout": dropout}
+        fused: dict[str, Any] = {} if self.use_elu else {"relu": True, "dropout": dropout}
         self.finishes = nn.ModuleList(ops.Finish(hidden, norm=norm, **fused) for _ in self.layers)
         self.head = ops.Linear(hidden, d_out) if stem else self.layer(widths[-1], d_out, last=True)
 
     def layer(self, d_in: int, d_out: int, *, bias: bool = True, last: bool = False) -> nn.Module:
         raise NotImplementedError
 
-    def forward(self, x: Any, graph: Graph) -> Tensor:
-        h = ops.dropout(x, self.input_dropout, self.training)
-        h = h if self.stem is None else self.stem(h)
-        for depth, (layer, finish) in enumerate(zip(self.layers, self.finishes, strict=True)):
-            skip = h if self.residual and (depth > 0 or self.stem is not None) else None
-            if self.use_elu:
-                h = ops.dropout(elu(finish(layer(h, graph))), self.dropout, self.training)
-                h = h if skip is None else h + skip
-            else:
-                h = finish(layer(h, graph), skip)
+    def forward(self, x: Features | Begun, edge_index: Tensor | Graph, batch: Tensor | None = None) -> Tensor:
+        graph = edge_index if isinstance(edge_index, Graph) else as_graph(edge_index, len(x), batch)
+        h = self._after(len(self.layers), x, graph)
         if self.stem is None:
             return read_out(self.head(h, graph), graph, self.readout)
         return self.head(read_out(h, graph, self.readout))
 
+    def begin(self, x: Features, graph: Graph) -> Features | Begun:
+        if self.input_dropout or not self._has_plain_layers():
+            return x
+        h, first = self._embed(x), self.layers[0]
+        return Begun(h, None if getattr(first, "dropout", 0) else first(h, graph))
+
+    def predictor(self, x: Features | Begun, graph: Graph) -> Callable[[Tensor], Tensor]:
+        """In evaluation, where batch norm needs no other rows, the last layer serves only those asked for."""
+        is_deep = self.stem is not None and len(self.layers) > 1
+        if self.training or self.readout != "none" or not (is_deep and self._has_plain_layers()):
+            return super().predictor(x, graph)
+        last = len(self.layers) - 1
+        h = self._after(last, x, graph)
+        return lambda rows: self.head(self._finish(last, self.layers[last](h, graph, rows), take(h, rows)))
+
+    def _has_plain_layers(self) -> bool:
+        """Whether the layers are this file's, which take `rows` and draw nothing but GAT's dropout."""
+        return len(self.layers) > 0 and type(self.layers[0]) in (NodeLayer, GCNLayer, SAGELayer, GATLayer)
+
+    def _embed(self, x: Any) -> Any:
+        h = ops.dropout(x, self.input_dropout, self.training)
+        return h if self.stem is None else self.stem(h)
+
+    def _after(self, layers: int, x: Features | Begun, graph: Graph) -> Any:
+        h, first = x if isinstance(x, Begun) else Begun(self._embed(x))
+        for depth in range(layers):
+            z = first if depth == 0 and first is not None else self.layers[depth](h, graph)
+            h = self._finish(depth, z, h)
+        return h
+
+    def _finish(self, depth: int, z: Tensor, h: Tensor) -> Tensor:
+        skip = h if self.residual and (depth > 0 or self.stem is not None) else None
+        if not self.use_elu:
+            return self.finishes[depth](z, skip)
+        h = ops.dropout(elu(self.finishes[depth](z)), self.dropout, self.training)
+        return h if skip is None else h + skip
+
 
 class MLP(Stack):
-    """A perceptron that ignores the edges: h_i ← W h_i + b."""
+    """A perceptron that ignores the edges: h_i ← W h_i + b. `Stack` describes its options and shapes."""
+
+    # As Stack's, but the features are not dropped unless asked.
+    __init__ = partialmethod(Stack.__init__, input_dropout=0.0)  # type: ignore[assignment]
 
     def layer(self, d_in: int, d_out: int, *, bias: bool = True, last: bool = False) -> nn.Module:
         return NodeLayer(d_in, d_out, bias=bias)
 
 
 class GCN(Stack):
-    """Graph convolution (Kipf and Welling, 2017): H ← Â H W + b."""
+    """Graph convolution (Kipf and Welling, 2017, https://arxiv.org/abs/1609.02907): H ← Â H W + b.
+
+    `GCN(d_in, d_out)(x, edge_index)` gives logits `[n, d_out]`. `Stack` describes the options.
+    """
 
     def layer(self, d_in: int, d_out: int, *, bias: bool = True, last: bool = False) -> nn.Module:
         return GCNLayer(d_in, d_out, bias=bias)
 
 
 class SAGE(Stack):
-    """GraphSAGE (Hamilton et al., 2017): h_i ← W₁ h_i + W₂ mean_j h_j + b.
+    """GraphSAGE (Hamilton et al., 2017, https://arxiv.org/abs/1706.02216): h_i ← W₁ h_i + W₂ mean_j h_j + b.
 
+    `SAGE(d_in, d_out)(x, edge_index)` gives logits `[n, d_out]`. `Stack` describes the options.
     Differs from the paper, as PyG's does: every neighbour is used, and rows are not scaled to unit length.
     """
 
@@ -93,18 +140,38 @@ class SAGE(Stack):
 
 
 class GAT(Stack):
-    """Graph attention (Veličković et al., 2018).
+    """Graph attention (Veličković et al., 2018, https://arxiv.org/abs/1710.10903).
 
         h_i ← ‖_heads Σ_j softmax_j(LeakyReLU(a·[W h_i ‖ W h_j])) W h_j.
 
+    `GAT(d_in, d_out)(x, edge_index)` gives logits `[n, d_out]`. The `heads` share the width `hidden`, and
+    `attention_dropout` is the share of attention weights that is dropped. `Stack` describes the rest.
     Without `stem` it has the paper's ELU and one output head; with it, the Pitfalls recipe's ReLU.
     """
 
     def __init__(
-        self, d_in: int, d_out: int, *, heads: int, attention_dropout: float, **options: Any
+        self,
+        d_in: int,
+        d_out: int,
+        *,
+        hidden: int = 64,
+        layers: int = 2,
+        heads: int = 8,
+        dropout: float = 0.5,
+        input_dropout: float = 0.5,
+        attention_dropout: float = 0.5,
+        stem: bool = False,
+        norm: str = "none",
+        residual: bool = False,
+        readout: str = "none",
     ) -> None:
-        self.heads, self.attention_dropout = heads, attention_dropout
-        super().__init__(d_in, d_out, use_elu=not options.get("stem"), **options)
+        if hidden % heads:
+            raise InputError(f"hidden={hidden} must be a multiple of heads={heads}.")
+        self.heads, self.attention_dropout, self.use_elu = heads, attention_dropout, not stem
+        super().__init__(
+            d_in, d_out, hidden=hidden, layers=layers, dropout=dropout, input_dropout=input_dropout,
+            stem=stem, norm=norm, residual=residual, readout=readout,
+        )  # fmt: skip
 
     def layer(self, d_in: int, d_out: int, *, bias: bool = True, last: bool = False) -> nn.Module:
         return GATLayer(
@@ -112,13 +179,17 @@ class GAT(Stack):
         )
 
 
+# Given `rows`, each layer returns only those nodes' outputs. It then gathers before it multiplies, so that
+# the dense product is theirs alone.
+
+
 class NodeLayer(nn.Module):
     def __init__(self, d_in: int, d_out: int, *, bias: bool = True) -> None:
         super().__init__()
         self.project = ops.Linear(d_in, d_out, bias=bias)
 
-    def forward(self, h: Features, graph: Graph) -> Tensor:
-        return self.project(h)
+    def forward(self, h: Any, graph: Graph, rows: Tensor | None = None) -> Tensor:
+        return self.project(take(h, rows))
 
 
 class GCNLayer(nn.Module):
@@ -127,8 +198,11 @@ class GCNLayer(nn.Module):
         self.project = ops.Linear(d_in, d_out, bias=False, glorot=True)
         self.bias = nn.Parameter(torch.zeros(d_out)) if bias else None
 
-    def forward(self, h: Features, graph: Graph) -> Tensor:
-        z = ops.propagate(graph.normalised, self.project(h))
+    def forward(self, h: Any, graph: Graph, rows: Tensor | None = None) -> Tensor:
+        if rows is None:
+            z = ops.propagate(graph.normalised, self.project(h))
+        else:
+            z = self.project(ops.propagate(graph.normalised.take(rows), h))
         return z if self.bias is None else z + self.bias
 
 
@@ -137,8 +211,10 @@ class SAGELayer(nn.Module):
         super().__init__()
         self.own, self.others = ops.Linear(d_in, d_out, bias=bias), ops.Linear(d_in, d_out, bias=False)
 
-    def forward(self, h: Features, graph: Graph) -> Tensor:
-        return self.own(h).add_(ops.propagate(graph.mean, self.others(h)))
+    def forward(self, h: Any, graph: Graph, rows: Tensor | None = None) -> Tensor:
+        if rows is None:
+            return self.own(h).add_(ops.propagate(graph.mean, self.others(h)))
+        return self.own(take(h, rows)).add_(self.others(ops.propagate(graph.mean.take(rows), h)))
 
 
 class GATLayer(nn.Module):
@@ -153,13 +229,16 @@ class GATLayer(nn.Module):
         self.register_buffer("head_of", head_mask(d_out, heads), persistent=False)
         self.dropout = dropout
 
-    def forward(self, h: Features, graph: Graph) -> Tensor:
-        z = self.project(h)
-        scorers = self.scorer[:, :, None] * self.get_buffer("head_of")[:, None, :]
-        target, source = ops.linear(z, scorers.flatten(1)).chunk(2, dim=1)
-        scores = leaky_relu(ops.edge_sum(graph.looped, target, source), 0.2)
-        weights = ops.dropout(ops.edge_softmax(graph.looped, scores), self.dropout, self.training)
-        z = ops.aggregate(graph.looped, weights, z)
+    def forward(self, h: Any, graph: Graph, rows: Tensor | None = None) -> Tensor:
+        edges, head_of = graph.looped.take(rows), self.get_buffer("head_of")
+        scorers = (self.scorer[:, :, None] * head_of[:, None, :]).flatten(1)
+        gathers_first = rows is not None and head_of.shape[1] == 1  # several heads would each gather all of h
+        z, scorers = (h, self.project.weight @ scorers) if gathers_first else (self.project(h), scorers)
+        target, source = ops.linear(z, scorers).chunk(2, dim=1)
+        scores = leaky_relu(ops.edge_sum(edges, take(target, rows), source), 0.2)
+        weights = ops.dropout(ops.edge_softmax(edges, scores), self.dropout, self.training)
+        z = ops.aggregate(edges, weights, z)
+        z = self.project(z) if gathers_first else z
         return z if self.bias is None else z + self.bias
 
 

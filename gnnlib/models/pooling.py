@@ -14,7 +14,9 @@ from torch import Tensor, nn
 
 from gnnlib import ops
 from gnnlib.graph import Graph, average
+from gnnlib.models.base import take
 from gnnlib.models.classic import head_mask
+from gnnlib.ops.launch import compiled
 from gnnlib.sparse import Pattern, Sparse
 
 
@@ -36,27 +38,33 @@ class PooledAttention(nn.Module):
         self.learned = learned(width, tokens) if learned else None
         self.register_buffer("head_of", head_mask(width, heads), persistent=False)
 
-    def forward(self, q: Tensor, k: Tensor, v: Tensor, graph: Graph) -> Tensor:
+    def forward(self, q: Tensor, k: Tensor, v: Tensor, graph: Graph, rows: Tensor | None = None) -> Tensor:
+        """What each query receives. `q` holds the queries of the nodes `rows`, or of all."""
+        own = rows if self.local else None  # only these nodes' balls need pooling
         if self.learned is not None:
-            tokens = self.learned(k, v, self._sets(graph, 1), graph)
+            tokens = self.learned(k, v, self._sets(graph, 1).take(own), graph)
         elif self.parts == 1:  # a softmax over one key is 1, so the pooled value is the whole answer
-            pooled = self._flat(v, graph)
+            pooled = self._flat(v, graph, own)
             if self.local or graph.n_graphs == 1:
                 return pooled.expand_as(q)
-            return ops.propagate(Sparse(graph.members, v.new_ones(graph.n)).T, pooled)
+            return take(ops.propagate(Sparse(graph.members, v.new_ones(graph.n)).T, pooled), rows)
         else:
             filled = self._sets(graph, self.parts).degree > 0
             table = torch.where(filled, torch.arange(len(filled), device=q.device), -1)
-            tokens = Tokens(self._flat(k, graph), self._flat(v, graph), table.view(self.parts, -1).T)
-        if not self.local and graph.n_graphs == 1:
+            table = take(table.view(self.parts, -1).T, own)
+            tokens = Tokens(self._flat(k, graph), self._flat(v, graph), table)
+        keys, values, table = tokens
+        if self.local or graph.n_graphs > 1:
+            pattern = Pattern.from_table(table if self.local else table[take(graph.batch, rows)], len(keys))
+        elif compiled(q):  # on one graph the table is the same in every pass
+            name = "tokens for", len(q), len(keys), *table[0].tolist()
+            pattern = graph.derived(name, lambda: Pattern.from_table(table.expand(len(q), -1), len(keys)))
+        else:
             return self._attend_densely(q, tokens)
-        table = tokens.table if self.local else tokens.table[graph.batch]
-        return ops.attention(
-            Pattern.from_table(table, len(tokens.keys)), q, tokens.keys, tokens.values, self.heads
-        )
+        return ops.attention(pattern, q, keys, values, self.heads)
 
     def _attend_densely(self, q: Tensor, tokens: Tokens) -> Tensor:
-        """All nodes share the tokens, so every head's scores come from one block-diagonal product."""
+        """All nodes share the tokens, so a GPU gets every head's scores from one block-diagonal product."""
         chosen = tokens.table[0]
         head_of = self.get_buffer("head_of").T[:, None, :]
         keys, values = (
@@ -66,11 +74,11 @@ class PooledAttention(nn.Module):
         scores = ops.linear(q, keys.T * (q.shape[1] // self.heads) ** -0.5, padding)
         return ops.linear(scores.view(len(q), self.heads, -1).softmax(-1).flatten(1), values)
 
-    def _flat(self, x: Tensor, graph: Graph) -> Tensor:
+    def _flat(self, x: Tensor, graph: Graph, rows: Tensor | None = None) -> Tensor:
         sets = self._sets(graph, self.parts)
         if self.pooling == "max":
-            return ops.maximum(sets, x)
-        return ops.propagate(graph.derived(("mean of", sets), lambda: average(sets)), x)
+            return ops.maximum(sets.take(rows), x)
+        return ops.propagate(graph.derived(("mean of", sets), lambda: average(sets)).take(rows), x)
 
     def _sets(self, graph: Graph, parts: int) -> Pattern:
         if not self.local and parts == 1:
@@ -119,7 +127,7 @@ class SAGPool(nn.Module):
     def forward(self, k: Tensor, v: Tensor, sets: Pattern, graph: Graph) -> Tokens:
         scores = ops.propagate(graph.normalised, self.scorer(k))
         table = ops.top(sets, scores[:, 0], self.size)  # before tanh, which would tie the best scores at 1
-        if sets.shape[0] == 1:  # few nodes are kept, so scale only those
+        if sets.shape[0] == 1 and len(sets) == graph.n:  # few nodes are kept, so scale only those
             chosen = table[0, : graph.n]
             k, v, scores = (t.index_select(0, chosen) for t in (k, v, scores))
             table = torch.arange(len(chosen), device=k.device)[None]

@@ -10,7 +10,10 @@ Settings = dict[str, Any]
 
 @dataclass(frozen=True)
 class Footprint:
-    """The floats that a training step holds at its peak, per layer. `memory.py` turns them into bytes."""
+    """The floats that a training step holds at its peak, per layer.
+
+    `memory.py` adds what depends on the settings, and turns them into bytes.
+    """
 
     node: float = 8  # per node and unit of width
     edge: float = 0  # per edge and unit of width
@@ -65,24 +68,23 @@ GAPFORMER = PLAIN | {
 ADAMW: Settings = {"optimizer": "adamw", "lr": 1e-3}
 
 
-def _gapformer(label: str, ball: float = 0, revision: int = 1, **options: Any) -> Entry:
+def _gapformer(label: str, revision: int = 1, **options: Any) -> Entry:
     return Entry(
         label,
         "gapformer:Gapformer",
         GAPFORMER | options,
         {"optimizer": "adamw"},
         BOTH,
-        Footprint(24, ball=ball),
+        Footprint(24),
         revision,
     )
 
 
 MODELS: dict[str, Entry] = {
     "gapformer": _gapformer("Gapformer (AGP-G)"),
-    "gapformer-local": _gapformer("Gapformer (AGP-L)", 8, scope="local", pooling="mean", tokens=4),
+    "gapformer-local": _gapformer("Gapformer (AGP-L)", scope="local", pooling="mean", tokens=4),
     "gapformer-hybrid": _gapformer(
         "Gapformer (hybrid)",
-        12,
         revision=2,
         scope="hybrid",
         pooling="mean",
@@ -155,7 +157,7 @@ MODELS: dict[str, Entry] = {
         "transformers:SAN",
         TRANSFORMER | {"full": True, "gamma": 0.1},
         ADAMW,
-        footprint=Footprint(80, pair=5.3),
+        footprint=Footprint(80),
     ),
     "litegt": Entry("LiteGT", "transformers:LiteGT", TRANSFORMER, ADAMW, footprint=Footprint(24, ball=4)),
     "graphormer": Entry(

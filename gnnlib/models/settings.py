@@ -10,6 +10,9 @@ from gnnlib.parsing import parse_option, parse_value
 
 # Raise this with any change to `training.py` or `ops` that moves a number: every record becomes stale.
 TRAINING_REVISION = 1
+# Raise this instead when the same mathematics is computed in another order. No run becomes stale, but
+# `gnnlib verify` allows earlier ones to differ by rounding, and the speed notebook asks for new timings.
+ARITHMETIC = 2
 
 # At these values a setting has no effect, and it is left out of a run's key.
 # A setting added to a released version goes here, so that existing records keep their keys.

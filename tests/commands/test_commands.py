@@ -248,6 +248,15 @@ def test_verify_allows_drift_from_other_hardware_and_no_more(file, change, code)
     assert verified(file)[0] == code
 
 
+@pytest.mark.parametrize(("same_arithmetic", "code"), [(True, 1), (False, 0)])
+def test_verify_allows_drift_from_other_arithmetic_though_the_first_losses_agree(file, same_arithmetic, code):
+    tamper(file, lambda record: record["provenance"].update(commit="e8bb7a6"))
+    if not same_arithmetic:
+        tamper(file, lambda record: record["provenance"]["versions"].pop("arithmetic"))
+    tamper(file, spoil_test_scores)
+    assert verified(file)[0] == code
+
+
 def test_verify_repeats_only_the_first_losses_of_a_long_run_unless_told(file, monkeypatch):
     tamper(file, lambda record: record.update(seconds=61.0))
     tamper(file, spoil_test_scores)

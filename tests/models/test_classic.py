@@ -1,5 +1,7 @@
 """Our GCN, GraphSAGE and GAT layers against PyG's, with the same weights."""
 
+import inspect
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,9 @@ from torch.testing import assert_close
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
 from gnnlib.graph import Graph
-from gnnlib.models.classic import GCN, GATLayer, GCNLayer, SAGELayer
+from gnnlib.models.classic import GAT, GCN, MLP, SAGE, GATLayer, GCNLayer, SAGELayer
+from gnnlib.models.gapformer import Gapformer
+from gnnlib.models.registry import MODELS
 
 
 def gcn():
@@ -42,6 +46,13 @@ def test_layer_equals_pygs(make, symmetrise):
     expected = theirs(x, graph.edge_index)
     assert_close(ours(sparse, graph), expected)
     assert_close(grad(ours(x, graph), x, upstream), grad(expected, x, upstream))
+
+
+@pytest.mark.parametrize("model", [MLP, GCN, SAGE, GAT, Gapformer])
+def test_a_model_names_its_options_with_the_registrys_defaults(model):
+    options, parameters = MODELS[model.__name__.lower()].options, inspect.signature(model).parameters
+    assert {name: parameters[name].default for name in options} == options
+    assert model(4, 2)(torch.ones(3, 4), torch.tensor([[0], [1]])).shape == (3, 2)
 
 
 def test_the_pitfalls_skeleton():

@@ -19,6 +19,7 @@ from gnnlib.training import Trainer
 
 N, HEADS, WIDTH = 14, 2, 8
 EDGES = torch.tensor(random_edges(N - 1, 5, np.random.RandomState(1)))  # the last node is isolated
+ONE_GRAPH = torch.zeros(N, dtype=torch.long)
 A = torch.eye(N).index_put_(tuple(EDGES), torch.tensor(1.0)).bool()
 A = (A | A.T).double()
 
@@ -206,6 +207,13 @@ def test_trains_in_a_plain_pyg_loop_and_survives_copying():
     assert torch.equal(twin.eval()(data.x, data.edge_index).argmax(1), data.y)
 
 
+def test_a_second_derivative_raises():
+    x = torch.randn(N, 5).double().requires_grad_()
+    (slope,) = grad(Gapformer(5, 3).double().eval()(x, EDGES).square().sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        grad(slope.square().sum(), x)
+
+
 def test_edges_changed_in_place_are_noticed():
     torch.manual_seed(0)
     model, x, edges = Gapformer(5, 3).eval(), torch.randn(N, 5), EDGES.clone()
@@ -233,6 +241,10 @@ def test_a_pyg_batch_is_its_graphs_one_by_one():
         (lambda: Gapformer(5, 3)(torch.ones(N, 5), EDGES.T), r"\[2, m\]"),
         (lambda: Gapformer(5, 3)(torch.ones(5, 5), EDGES), "names node"),
         (lambda: Gapformer(5, 3)(torch.ones(N, 5), EDGES, torch.arange(N) // 7), "joins two graphs"),
+        *(
+            (lambda batch=batch: Gapformer(5, 3)(torch.ones(N, 5), EDGES, batch), "batch must be")
+            for batch in (-ONE_GRAPH - 1, ONE_GRAPH[:, None], ONE_GRAPH.float(), ONE_GRAPH.bool(), [0] * N)
+        ),
     ],
 )
 def test_misuse_is_named(call, message):

@@ -15,6 +15,7 @@ import psutil
 
 from gnnlib import __version__
 from gnnlib.errors import InputError
+from gnnlib.models.settings import ARITHMETIC
 from gnnlib.paths import ROOT
 
 LIBRARIES = ("torch", "torch-geometric", "numba", "numpy", "scipy")
@@ -49,7 +50,7 @@ def commit() -> str | None:
 
 @cache
 def _versions() -> dict[str, str]:
-    versions = {"gnnlib": __version__, "python": platform.python_version()}
+    versions = {"gnnlib": __version__, "arithmetic": str(ARITHMETIC), "python": platform.python_version()}
     for library in LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
             versions[library] = metadata.version(library)

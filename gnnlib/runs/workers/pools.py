@@ -5,7 +5,6 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
@@ -17,8 +16,6 @@ from gnnlib.runs.workers import machine
 from gnnlib.runs.workers.jobs import Job, Reply
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-# After each operation, torch's idle threads would spin for milliseconds on cores that our kernels need.
-BRIEF_SPIN = {"GOMP_SPINCOUNT": "2000"}
 CONNECT_SECONDS = 15
 
 
@@ -73,11 +70,11 @@ def default_jobs(threads: int) -> int:
     return max(1, cpu_count() // threads)
 
 
-def start_worker(threads: int, environment: Mapping[str, str] = BRIEF_SPIN) -> Any:
+def start_worker(threads: int) -> Any:
     """An executor with one process. In an executor of several, one death would abort them all."""
     from joblib.externals.loky import ProcessPoolExecutor
 
-    variables = {**environment, **dict.fromkeys(THREAD_VARIABLES, str(threads))}
+    variables = dict.fromkeys(THREAD_VARIABLES, str(threads))
     return ProcessPoolExecutor(1, initializer=_become_worker, initargs=(os.getpid(),), env=variables)
 
 

@@ -30,8 +30,7 @@ class _Queued:
 
 def too_large(run: Run, size: dict[str, int], memory: float) -> tuple[int, str | None]:
     """A run's estimated bytes and, if they exceed `memory`, the reason to refuse it."""
-    numbers = {name: value for name, value in run.settings.items() if isinstance(value, int | float)}
-    need = estimate_bytes(run.model.entry, numbers, Size(**size))
+    need = estimate_bytes(run.model.entry, run.settings, Size(**size))
     refusal = f"needs about {need / 1e9:,.1f} GB of memory, and {memory / 1e9:,.1f} GB was available"
     return need, refusal if need > memory else None
 
