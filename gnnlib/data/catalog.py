@@ -80,7 +80,7 @@ DATASETS: dict[str, Info] = {
     "ogbg-molhiv": Info(
         "ogbg-molhiv", "graph", 2, 1, "77007317e69ce70f", "Wu et al. 2018; Hu et al. 2020", "auroc"
     ),
-    "cox2": Info("COX2", "graph", 2, STRATIFIED["graph"], "99c3f9330b80b16b", _COX2),
+    "cox2": Info("COX2", "graph", 2, STRATIFIED["graph"], "99c3f9330b80b16b", _COX2, "auroc"),
     "collab": Info("COLLAB", "graph", 3, STRATIFIED["graph"], "3d7188866dc805e7", _COLLAB),
     "demo": Info("Demo (constructed)", "node", 10, STRATIFIED["node"], "86a75fdbe8fdc49d", _DEMO),
 }

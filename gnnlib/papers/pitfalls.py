@@ -69,12 +69,10 @@ def _decimals(printed: str) -> int:
 def customary_metric(dataset: str) -> str:
     """What chooses the epoch and the configuration: AUROC for a binary task, otherwise accuracy."""
     if dataset in DATASETS:
-        n_classes = DATASETS[dataset].n_classes
-    else:
-        from gnnlib.data.load import load_dataset
+        return DATASETS[dataset].metric
+    from gnnlib.data.load import load_dataset
 
-        n_classes = len(load_dataset(dataset).classes)
-    return "auroc" if n_classes == 2 else "accuracy"
+    return "auroc" if len(load_dataset(dataset).classes) == 2 else "accuracy"
 
 
 def title(dataset: str) -> str:

@@ -11,7 +11,7 @@ from gnnlib.metrics import METRICS, mcc
 from gnnlib.models.registry import MODELS
 from gnnlib.runs.collect import SCORES, result_scores
 from gnnlib.runs.identity import identify
-from gnnlib.runs.records import Record, command, selection
+from gnnlib.runs.records import Record, command, default_metric, selection
 from gnnlib.runs.spec import Cell
 from gnnlib.runs.store import Store
 from gnnlib.runs.survey import Survey, identified
@@ -70,7 +70,7 @@ def _rows(record: Record, select: str | None) -> Iterator[dict[str, Any]]:
     if record["state"] != "done":
         yield row | {"command": command(record)}
         return
-    for metric in METRICS if select == "all" else [select or record["metric"]]:
+    for metric in METRICS if select == "all" else [select or default_metric(record)]:
         if result := selection(record, metric):
             picked = {"selected_by": metric, "epoch": result["epoch"], "command": command(record, metric)}
             correlations = {f"{part}_mcc": mcc(result[part]) for part in ("val", "test")}

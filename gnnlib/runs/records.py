@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gnnlib.data.catalog import DATASETS
+from gnnlib.models.registry import MODELS
+from gnnlib.models.settings import NEUTRAL
 from gnnlib.runs.spec import Run, active, digest
 
 Record = dict[str, Any]
@@ -116,6 +118,15 @@ def precedence(record: Record) -> tuple[int, int]:
     return STATES.index(record["state"]), -known
 
 
+def default_metric(record: Record) -> str:
+    """The validation metric that picks a run's epoch when no other is asked for.
+
+    For a catalog dataset this is the catalog's, since release 0.1.0 wrote accuracy in the records of COX2.
+    """
+    in_catalog = record["dataset"] in DATASETS and "origin" not in record
+    return DATASETS[record["dataset"]].metric if in_catalog else record["metric"]
+
+
 def command(record: Record, select: str | None = None) -> str:
     """The command that repeats a run. It spells out every setting, so that no default can change it.
 
@@ -126,8 +137,11 @@ def command(record: Record, select: str | None = None) -> str:
         return ""
     words = ["gnnlib", "train", "--model", record["model"], *origin, "--seed", str(record["seed"])]
     words += ["--runs", "1", "--threads", str(record.get("provenance", {}).get("threads", 1))]
-    if select not in (None, record["metric"]):
+    if select not in (None, default_metric(record)):
         words += ["--select", select]
-    for name, value in active(record["settings"]).items():
+    # A recipe may move a model's option from its neutral value, which an older record does not even name.
+    options = MODELS[record["model"]].options if record["model"] in MODELS else {}
+    neutral = {name: NEUTRAL[name] for name in options if name in NEUTRAL}
+    for name, value in (neutral | active(record["settings"])).items():
         words += ["--set", f"{name}={value if isinstance(value, str) else json.dumps(value)}"]
     return shlex.join(words)
