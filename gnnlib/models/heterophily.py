@@ -17,17 +17,29 @@ class MixHop(Model):
 
         H ← ‖_p Â^p H W_p,    p = 0 … hops
 
-    Differs from the paper: batch norm comes before each ReLU, widths are not learned by a group lasso,
+    With `hop_norm`, batch norm comes before each ReLU, as in the authors' code. Their equation has none.
+
+    Differs from the paper: widths are not learned by a group lasso, the input is not dropped out or scaled,
     and the last layer gives one set of logits for each power, which a linear map combines.
     """
 
-    def __init__(self, d_in: int, d_out: int, *, hidden: int, layers: int, dropout: float, hops: int) -> None:
+    def __init__(
+        self,
+        d_in: int,
+        d_out: int,
+        *,
+        hidden: int,
+        layers: int,
+        dropout: float,
+        hops: int,
+        hop_norm: bool = True,
+    ) -> None:
         super().__init__()
-        wide = (hops + 1) * hidden
+        wide, norm = (hops + 1) * hidden, "batch" if hop_norm else "none"
         widths = zip([d_in] + [wide] * (layers - 1), [hidden] * (layers - 1) + [d_out], strict=True)
         self.layers = nn.ModuleList(MixHopLayer(*pair, hops=hops) for pair in widths)
         self.finishes = nn.ModuleList(
-            ops.Finish(wide, norm="batch", relu=True, dropout=dropout) for _ in range(layers - 1)
+            ops.Finish(wide, norm=norm, relu=True, dropout=dropout) for _ in range(layers - 1)
         )
         self.head = ops.Linear((hops + 1) * d_out, d_out)
 
@@ -38,7 +50,7 @@ class MixHop(Model):
 
 
 class MixHopLayer(nn.Module):
-    """It has no bias: batch norm would cancel one, and the head has its own."""
+    """‖_p Â^p H W_p. As in the authors' code, it has no bias."""
 
     def __init__(self, d_in: int, d_out: int, *, hops: int) -> None:
         super().__init__()

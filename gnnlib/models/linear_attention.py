@@ -28,7 +28,9 @@ class SGFormer(Model):
     Q and K are divided by their Frobenius norms over all nodes and heads, as in the authors' code. PyG's
     version normalises them node by node, which is another model. `dropout` is the GCN's.
 
-    Differs from the authors' scripts: LN, the residual and W_V, which some switch off, are always on.
+    LN is applied only with `layer_norm`. The authors' scripts for this GCN leave it off.
+
+    Differs from those scripts: the residual and W_V, which some of them switch off, are always on.
     """
 
     def __init__(
@@ -44,15 +46,17 @@ class SGFormer(Model):
         graph_weight: float,
         attention_dropout: float,
         attention_decay: float,
+        layer_norm: bool,
     ) -> None:
         super().__init__()
+        norm = "layer" if layer_norm else "none"
         self.graph_weight, self.attention_decay = graph_weight, attention_decay
         self.gcn = GCN(d_in, hidden, hidden=hidden, layers=gcn_layers, dropout=dropout, input_dropout=0.0)
         self.stem = nn.Sequential(
-            ops.Linear(d_in, hidden), ops.Finish(hidden, norm="layer", relu=True, dropout=attention_dropout)
+            ops.Linear(d_in, hidden), ops.Finish(hidden, norm=norm, relu=True, dropout=attention_dropout)
         )
         self.layers = nn.Sequential(
-            *(SimpleAttention(hidden, heads, attention_dropout) for _ in range(layers))
+            *(SimpleAttention(hidden, heads, attention_dropout, norm) for _ in range(layers))
         )
         self.head = ops.Linear(hidden, d_out)
 
@@ -72,12 +76,12 @@ class SGFormer(Model):
 class SimpleAttention(nn.Module):
     """Q, K and V are never formed: each sum over the nodes follows from the Gram matrix of [Z 1]."""
 
-    def __init__(self, width: int, heads: int, dropout: float) -> None:
+    def __init__(self, width: int, heads: int, dropout: float, norm: str) -> None:
         super().__init__()
         bound = width**-0.5
         # Q, K and V for each head. The last row is the bias.
         self.weight = nn.Parameter(torch.empty(3, heads, width + 1, width).uniform_(-bound, bound))
-        self.finish = ops.Finish(width, norm="layer", dropout=dropout)
+        self.finish = ops.Finish(width, norm=norm, dropout=dropout)
 
     def forward(self, z: Tensor) -> Tensor:
         (q, k, v), n, totals = self.weight, len(z), z.sum(0)

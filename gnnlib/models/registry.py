@@ -121,7 +121,9 @@ MODELS: dict[str, Entry] = {
     "gprgnn": Entry(
         "GPRGNN", "propagation:GPRGNN", PLAIN | {"hops": 10, "teleport": 0.1}, architectures=cgp("GPRGNN")
     ),
-    "mixhop": Entry("MixHop", "heterophily:MixHop", PLAIN | {"hops": 2}, footprint=Footprint(20)),
+    "mixhop": Entry(
+        "MixHop", "heterophily:MixHop", PLAIN | {"hops": 2, "hop_norm": True}, footprint=Footprint(20)
+    ),
     "h2gcn": Entry(
         "H2GCN",
         "heterophily:H2GCN",
@@ -202,8 +204,10 @@ MODELS: dict[str, Entry] = {
             "graph_weight": 0.8,
             "attention_dropout": 0.2,
             "attention_decay": 1e-3,
+            "layer_norm": False,
         },
         footprint=Footprint(12),
+        revision=2,
     ),
     "nodeformer": Entry(
         "NodeFormer",

@@ -18,7 +18,7 @@ ARITHMETIC = 2
 # A setting added to a released version goes here, so that existing records keep their keys.
 REMEDIES: Settings = {"loss": "cross-entropy", "adjust": 0.0, "threshold": "none"}
 GRAPH_DATA: Settings = {"graph_split": "dataset", "one_hot_degrees": False}
-NEUTRAL: Settings = REMEDIES | GRAPH_DATA | {"architecture": OURS}
+NEUTRAL: Settings = REMEDIES | GRAPH_DATA | {"architecture": OURS, "hop_norm": True}
 
 TRAINING: Settings = {
     "epochs": 200,

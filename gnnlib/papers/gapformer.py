@@ -36,6 +36,7 @@ OVER_5000_NODES = (*THREE_RUNS_ON, "actor")
 OVER_BUDGET = {"graphormer": OVER_5000_NODES, "ans-gt": OVER_5000_NODES}
 THREE_RUNS = {"graphormer": ("cora", "citeseer"), "ans-gt": ("cora", "citeseer")}  # a run takes over a minute
 NO_SEARCH = {"ans-gt": WEBKB, "san": ("actor",)}  # a wider run takes over a minute
+TWO_WIDTHS = {"nagphormer": ("cs",)}  # at width 64 it falls below an MLP on validation data
 NOT_IN_THE_TABLES = ("squirrel-filtered",)  # trained at one width, for our rankings
 
 # Figures 5 to 7, as variant -> (model, settings). The default model is in each, and is trained once.
@@ -72,6 +73,8 @@ SCALING = {
 
 def laptop_plan(model: str, dataset: str) -> Plan:
     """What two cores can afford for one cell of Tables 2 and 3."""
+    if dataset in TWO_WIDTHS.get(model, ()):
+        return Plan(3, {"hidden": (64, 128)})
     if dataset in THREE_RUNS_ON or any(dataset in slow.get(model, ()) for slow in (THREE_RUNS, OVER_BUDGET)):
         return Plan(3, ONE_WIDTH, over_budget=dataset in OVER_BUDGET.get(model, ()))
     if dataset in NO_SEARCH.get(model, ()) + NOT_IN_THE_TABLES:

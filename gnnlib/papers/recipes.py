@@ -49,6 +49,10 @@ _BY_DATASET: dict[str, dict[str, Settings]] = {
         **{name: {"teleport": 0.9, "lr": 0.05} for name in ("cornell", "cornell-2020")},
     },
     "nagphormer": {"cora": {"lr": 0.01}, "citeseer": {"hops": 7}, "pubmed": {"hops": 7}},
+    # This choice is ours, made on validation data, since MixHop's authors used none of these graphs.
+    "mixhop": {
+        name: {"hop_norm": False} for name in ("cornell", "cornell-2020", "texas", "wisconsin", "actor")
+    },
 }
 
 # The settings in CGP, another project by Gapformer's first author. They were fixed before any run.
@@ -58,7 +62,7 @@ _CGP: dict[str, Settings] = {
     "gat": {"attention_dropout": 0.0, "lr": 0.01},
     "appnp": {"architecture": "cgp"},
     "gcnii": {"layers": 20, "alpha": 0.1, "theta": 0.5},
-    "mixhop": {"dropout": 0.0},
+    "mixhop": {"dropout": 0.0, "hop_norm": True},
     "h2gcn": {"architecture": "cgp", "dropout": 0.1},
     "fagcn": {"architecture": "cgp", "layers": 1, "epsilon": 0.1, "dropout": 0.0},
     "gprgnn": {"architecture": "cgp", "teleport": 0.1, "lr": 0.01},

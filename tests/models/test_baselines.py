@@ -226,16 +226,18 @@ def test_gprgnn_decays_every_weight_but_gamma():
 
 
 @pytest.mark.parametrize("hops", [2, 3])
-def test_mixhop_matches_pyg(graph, x, hops):
+@pytest.mark.parametrize("hop_norm", [True, False])
+def test_mixhop_matches_pyg(graph, x, hops, hop_norm):
     def twin(layer, d_in, d_out):
         weights = {f"lins.{p}.weight": project.weight.T for p, project in enumerate(layer.powers)}
         return given(pyg.MixHopConv(d_in, d_out, list(range(hops + 1)), bias=False), weights)
 
-    model, edges = make("mixhop", hops=hops, dropout=0).train(), graph.edge_index
+    model, edges = make("mixhop", hops=hops, dropout=0, hop_norm=hop_norm).train(), graph.edge_index
     first, last = twin(model.layers[0], FEATURES, HIDDEN), twin(model.layers[1], (hops + 1) * HIDDEN, CLASSES)
     actual = model(x.requires_grad_(), graph)
-    norm = model.finishes[0].norm
-    h = torch.nn.functional.batch_norm(first(x, edges), None, None, norm.weight, norm.bias, training=True)
+    h, norm = first(x, edges), model.finishes[0].norm
+    if hop_norm:
+        h = torch.nn.functional.batch_norm(h, None, None, norm.weight, norm.bias, training=True)
     assert_same(actual, model.head(last(h.relu(), edges)), [x], **CLOSE)
 
 

@@ -109,15 +109,18 @@ def test_fsgnn_smooths_again_for_other_features_or_edges():
 
 
 @pytest.mark.parametrize("heads", [1, 3])
-def test_sgformer_matches_its_explicit_attention_matrix(heads):
-    graph, model = pack((5, KITE)), make("sgformer", heads=heads, gcn_layers=2, graph_weight=0.3)
+@pytest.mark.parametrize("normed", [False, True])
+def test_sgformer_matches_its_explicit_attention_matrix(heads, normed):
+    graph = pack((5, KITE))
+    model = make("sgformer", heads=heads, gcn_layers=2, graph_weight=0.3, layer_norm=normed)
+    norm = ln if normed else lambda finish, z: z
     x, n, step = features(graph), 5, normalised(dense(graph) + torch.eye(5))
 
-    z = ln(model.stem[1], affine(model.stem[0], x)).relu()
+    z = norm(model.stem[1], affine(model.stem[0], x)).relu()
     for layer in model.layers:
         q, k, v = z @ layer.weight[:, :, :-1] + layer.weight[:, :, -1:]
         attention = n * torch.eye(n) + (q / q.norm()) @ (k / k.norm()).mT
-        z = ln(layer.finish, ((attention / attention.sum(2, keepdim=True) @ v).mean(0) + z) / 2)
+        z = norm(layer.finish, ((attention / attention.sum(2, keepdim=True) @ v).mean(0) + z) / 2)
     first, last = model.gcn.layers[0], model.gcn.head
     local = step @ affine(last.project, (step @ affine(first.project, x) + first.bias).relu()) + last.bias
 

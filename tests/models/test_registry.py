@@ -46,6 +46,8 @@ CASES |= {
     for name in MODELS
     if "cgp" in MODELS[name].architectures
 }
+CASES["mixhop/hop_norm=False"] = ("mixhop", "node", None, {"hop_norm": False})
+CASES["sgformer/layer_norm=True"] = ("sgformer", "node", None, {"layer_norm": True})
 GRAPH_CASES = [case for case in CASES if CASES[case][1] == "graph"]
 FINGERPRINTS = Path(__file__).with_name("fingerprints.json")
 

@@ -37,9 +37,12 @@ STORE, INPUTS = FIXTURES / "release" / "store", FIXTURES / "release" / "inputs"
 RELEASE = json.loads((HERE / "keys.json").read_text(encoding="utf-8"))
 
 # Cells whose recipe was corrected on purpose, as "recipe model dataset" (* is any), each with its reason.
-CORRECTED_CELLS = {}
+CORRECTED_CELLS = {
+    f"gapformer mixhop {dataset}": "Its batch norm lowered its validation accuracy there."
+    for dataset in ("cornell*", "texas", "wisconsin", "actor")
+} | {"* sgformer *": "It has the new option layer_norm, which is off."}
 # Models whose code was corrected on purpose, so that their released records are stale, each with its reason.
-CORRECTED_MODELS = {}
+CORRECTED_MODELS = {"sgformer": "It had a layer norm that its authors' scripts leave off."}
 
 python_3_11 = pytest.mark.skipif(
     sys.version_info[:2] != (3, 11), reason="A fingerprint depends on the minor version of Python."
