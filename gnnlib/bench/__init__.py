@@ -1,1 +1,1 @@
-"""The speed benchmark: gnnlib beside the same models written with PyG."""
+"""Benchmarks of our own: speed beside the same models written with PyG, and a task with distant labels."""

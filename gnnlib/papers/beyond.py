@@ -1,4 +1,4 @@
-"""The grids of four questions that neither paper answers. Only the rankings depend on the profile."""
+"""The grids of our own questions, which neither paper answers. Only the rankings depend on the profile."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -30,6 +30,12 @@ HYBRIDS: Variants = {
     "no pooling": ("gapformer-no-pooling", {}),
 }
 TIMED_ON = ("cora", "actor")
+
+TOKENS: Variants = {
+    "pooled tokens": ("gapformer", {}),
+    "learned constants": ("gapformer", {"pooling": "constants"}),
+    "no pooling": ("gapformer-no-pooling", {}),
+}
 
 REMEDIES: Mapping[str, Mapping[str, Any]] = {
     "plain": {},
@@ -79,7 +85,9 @@ def fair_baselines(
     ]
 
 
-def hybrid(
+def _compare_variants(
+    variants: Variants,
+    own_datasets: Sequence[str],
     profile: str = "laptop",
     *,
     datasets: Sequence[str] | None = None,
@@ -88,16 +96,20 @@ def hybrid(
     epochs: int | None = None,
 ) -> list[Cell]:
     """`models` keeps the variants of those it names. Any other model is a plain reference."""
-    own = [model for model, _ in HYBRIDS.values()]
+    own = [model for model, _ in variants.values()]
     wanted = node_models(models, own)
-    rows = [(name, model, fixed) for name, (model, fixed) in HYBRIDS.items() if model in wanted]
+    rows = [(name, model, fixed) for name, (model, fixed) in variants.items() if model in wanted]
     rows += [(model, model, {}) for model in wanted if model not in own]
     cell = partial(_cell, plan=Plan(10), profile=profile, runs=runs, epochs=epochs)
     return [
         cell(model, dataset, fixed=fixed, variant=name)
-        for dataset in node_datasets(datasets, GRAPHS)
+        for dataset in node_datasets(datasets, own_datasets)
         for name, model, fixed in rows
     ]
+
+
+hybrid = partial(_compare_variants, HYBRIDS, GRAPHS)
+constants = partial(_compare_variants, TOKENS, ("cora", "texas", "actor"))
 
 
 def rare_classes(
@@ -135,5 +147,6 @@ NOTEBOOKS: dict[str, Callable[..., list[Cell]]] = {
     "beyond/rankings": rankings,
     "beyond/fair_baselines": fair_baselines,
     "beyond/hybrid_pooling": hybrid,
+    "beyond/when_pooling_helps": constants,
     "beyond/rare_classes": rare_classes,
 }

@@ -1,11 +1,11 @@
-"""The figures of the four open questions. A table goes in and axes come out."""
+"""The figures of our own questions. A table goes in and axes come out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 from matplotlib.axes import Axes
 
-from gnnlib.report.style import BLACK, GREY, PALETTE, RED, model_label, model_style
+from gnnlib.report.style import BLACK, GREY, PALETTE, RED, model_label, model_style, say_empty
 
 MARKERS = "osD^vPX"
 
@@ -65,4 +65,20 @@ def plot_trade(trades: pd.DataFrame, remedies: Sequence[str], *, ax: Axes) -> Ax
         )
     ax.axhline(0, color=GREY, linewidth=0.6, zorder=0)
     ax.axvline(0, color=GREY, linewidth=0.6, zorder=0)
+    return ax
+
+
+def plot_reach(curves: pd.DataFrame, models: Mapping[str, str], *, ax: Axes) -> Axes:
+    """Each `model`'s `mean` accuracy and its `sd` against `distance`.
+
+    `models` gives the registry name whose look a model takes. One that is not there is drawn in black.
+    """
+    if curves.empty:
+        return say_empty(ax, "not run")
+    for place, (model, rows) in enumerate(curves.groupby("model", sort=False)):
+        look = model_style(models[str(model)]) if model in models else {"color": BLACK, "marker": "D"}
+        shift = 0.06 * (place - curves["model"].nunique() // 2)  # equal scores would hide each other
+        ax.errorbar(rows["distance"] + shift, rows["mean"], rows["sd"], **look | {"label": model})
+    ax.set(xticks=curves["distance"].unique(), xlabel="Hops to the nearest marked node", ylim=(0, 104))
+    ax.grid(axis="y")
     return ax
