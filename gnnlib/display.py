@@ -1,7 +1,9 @@
 """Tables, counts and times, as a terminal or a notebook shows them."""
 
+import os
 from collections.abc import Sequence
 from html import escape
+from string import ascii_letters, digits
 
 Rows = Sequence[Sequence[str]]
 
@@ -30,6 +32,24 @@ def html_table(rows: Rows, *, header: bool = True, left: bool = False) -> str:
     head = f"<thead>{line(rows[0], 'th')}</thead>" if header else ""
     body = [line(row, "td") for row in (rows[1:] if header else rows)]
     return "\n".join([start, f"{head}<tbody>", *body, "</tbody></table>"])
+
+
+def short_names(names: Sequence[str], longest: int) -> list[str]:
+    """Cut names to `longest` characters, or to as few more as it takes to keep them different."""
+
+    def cut(name: str, length: int) -> str:
+        start = (length - 3) // 2
+        return name if len(name) <= length else f"{name[:start]}...{name[start + 3 - length :]}"
+
+    # Whole words that start every long name tell none of them apart.
+    long = [name for name in names if len(name) > longest]
+    shared = os.path.commonprefix(long) if len(long) > 1 else ""  # noqa: RUF071, as these are not paths
+    shared = shared.rstrip(ascii_letters + digits)
+    if len(shared) > 3:
+        names = [f"...{name.removeprefix(shared)}" if len(name) > longest else name for name in names]
+    while len({cut(name, longest) for name in names}) < len(set(names)):
+        longest += 1 + longest // 20
+    return [cut(name, longest) for name in names]
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,6 +1,6 @@
 import pytest
 
-from gnnlib.display import counted, duration, html_table, text_table
+from gnnlib.display import counted, duration, html_table, short_names, text_table
 
 ROWS = [["Class", "Rows"], ["a", "7"]]
 
@@ -14,6 +14,18 @@ def test_a_users_text_stays_text_in_an_html_table():
     shown = html_table([["<b>"], ["$5-$10"]])
     assert "<th>&lt;b&gt;</th>" in shown and shown.startswith('<table class="tex2jax_ignore mathjax_ignore">')
     assert "<th" not in html_table(ROWS, header=False)
+
+
+def test_names_that_are_cut_short_stay_different():
+    start = "Customer complaint about "
+    assert short_names([f"{start}billing", f"{start}delays", "Other"], 14) == [
+        "...billing",
+        "...delays",
+        "Other",
+    ]
+    assert short_names(["North America (retail)", "North America (trade)"], 16) == ["...retail)", "...trade)"]
+    assert short_names(["Linear algebra", "Number theory"], 11) == ["Line...ebra", "Numb...eory"]
+    assert short_names(["Graph1network", "Graph2network"], 9) == ["Graph1network", "Graph2network"]
 
 
 def test_a_count_agrees_with_its_noun():

@@ -14,13 +14,14 @@ import scipy.sparse as sp
 from gnnlib.audit.predictions import Predictions, Run
 from gnnlib.metrics import METRICS
 
+SAMPLED = (*METRICS, "mcc")
 RESAMPLES = 1000
 BUCKETS = 2000
 THRESHOLDS = 128  # quantiles of each class's margins
 
 
 def resample(predictions: Predictions, exact: Mapping[str, Sequence[Mapping]]) -> dict[str, np.ndarray]:
-    """For each model, `[RESAMPLES, METRICS]` means over its runs; NaN where undefined.
+    """Return each model's `[RESAMPLES, SAMPLED]` means over its runs, with NaN where undefined.
 
     `exact` has each run's scores. Runs are drawn with replacement too, alike for models with the same runs.
     """
@@ -30,15 +31,16 @@ def resample(predictions: Predictions, exact: Mapping[str, Sequence[Mapping]]) -
     bucket = rng.permutation(n_units) % n_buckets
     # The first column counts every bucket once, which gives the scores of the sample itself.
     weights = np.c_[np.ones(n_buckets), _draws(rng, n_buckets).T].astype(np.float32)
+    lowest = [-1 if metric == "mcc" else 0 for metric in SAMPLED]
     samples = {}
     for model, runs in predictions.models.items():
         order = sorted(range(len(runs)), key=lambda i: runs[i].name)
-        total, count = np.zeros((2, RESAMPLES, len(METRICS)))
+        total, count = np.zeros((2, RESAMPLES, len(SAMPLED)))
         for i, times in zip(order, _draws(np.random.default_rng(1), len(runs)).T, strict=True):
             drawn = _scores(runs[i], bucket[units[model][i]], weights, predictions.positive)
             # Merging thresholds moves AUROC and AUPRC a little, so centre on their exact values.
-            centre = np.array([exact[model][i][metric] for metric in METRICS], dtype=float)
-            drawn = np.clip(drawn[1:] + (centre - drawn[0]), 0, 1)
+            centre = np.array([exact[model][i][metric] for metric in SAMPLED], dtype=float)
+            drawn = np.clip(drawn[1:] + (centre - drawn[0]), lowest, 1)
             total += times[:, None] * np.nan_to_num(drawn)
             count += times[:, None] * ~np.isnan(drawn)
         samples[model] = _ratio(total, count)
@@ -46,13 +48,13 @@ def resample(predictions: Predictions, exact: Mapping[str, Sequence[Mapping]]) -
 
 
 def interval(samples: np.ndarray) -> list[float] | None:
-    """The central 95% of the samples that are defined."""
+    """Return the central 95% of the samples that are defined."""
     defined = samples[~np.isnan(samples)]
     return np.percentile(defined, [2.5, 97.5]).round(12).tolist() if len(defined) else None
 
 
 def rows_signature(runs: Sequence[Run]) -> frozenset[bytes]:
-    """Equal for two models that were scored on the same rows: the same ids, or the same labels in order."""
+    """Return a value that two models share if they scored the same ids, or the same labels in order."""
     signatures = set()
     for run in runs:
         rows = run.y if run.ids is None else np.sort(run.ids.astype(np.int64) << 32 | run.y)
@@ -61,7 +63,7 @@ def rows_signature(runs: Sequence[Run]) -> frozenset[bytes]:
 
 
 def _units(predictions: Predictions) -> tuple[dict[str, list[np.ndarray]], int]:
-    """A number for each row, shared by every run that scored that row."""
+    """Number the rows, alike in every run that scored them. Return the numbers and their count."""
     models = predictions.models
     ids = [run.ids for runs in models.values() for run in runs if run.ids is not None]
     if ids:
@@ -80,7 +82,7 @@ def _units(predictions: Predictions) -> tuple[dict[str, list[np.ndarray]], int]:
 
 
 def _draws(rng: np.random.Generator, n: int) -> np.ndarray:
-    """`[RESAMPLES, n]`: how often each of n things is drawn."""
+    """Return how often each of n things is drawn, as `[RESAMPLES, n]`."""
     picks = rng.integers(n, size=(RESAMPLES, n)) + n * np.arange(RESAMPLES)[:, None]
     return np.bincount(picks.ravel(), minlength=RESAMPLES * n).reshape(RESAMPLES, n)
 
@@ -90,7 +92,7 @@ def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
 
 
 def _scores(run: Run, bucket: np.ndarray, weights: np.ndarray, positive: int | None) -> np.ndarray:
-    """`metrics.scores` under each column of `weights`."""
+    """Return the SAMPLED scores under each column of `weights`, which weighs the buckets."""
 
     def count(kind: np.ndarray, rows: np.ndarray | slice, kinds: int) -> np.ndarray:
         ones = np.ones(len(kind[rows]), np.float32)
@@ -99,19 +101,25 @@ def _scores(run: Run, bucket: np.ndarray, weights: np.ndarray, positive: int | N
     def total(values: np.ndarray) -> np.ndarray:
         return np.asarray(np.nansum(values, axis=0, dtype=np.float64))
 
-    n_classes, every = max(run.y.max(), run.predicted.max()) + 1, slice(None)
-    support, said = count(run.y, every, n_classes), count(run.predicted, every, n_classes)
-    correct, present = count(run.y, run.y == run.predicted, n_classes), total(support > 0)
-    result = np.full((weights.shape[1], len(METRICS)), np.nan)
+    n_classes, every = max(run.y.max(), run.said.predicted.max()) + 1, slice(None)
+    support, said = count(run.y, every, n_classes), count(run.said.predicted, every, n_classes)
+    correct, present = count(run.y, run.y == run.said.predicted, n_classes), total(support > 0)
+    result = np.full((weights.shape[1], len(SAMPLED)), np.nan)
     result[:, 0] = _ratio(total(correct), total(support))
     result[:, 1] = _ratio(total(_ratio(correct, support)), present)
     result[:, 2] = _ratio(total(_ratio(2 * correct, support + said)), present)
+    support, said = support.astype(np.float64), said.astype(np.float64)  # their squares outgrow float32
+    square = total(support) ** 2
+    true_spread, said_spread = square - total(support**2), square - total(said**2)
+    covariance = total(correct) * total(support) - total(support * said)
+    # The covariance of a constant prediction is 0, which is then its MCC too.
+    result[:, 5] = _ratio(covariance, np.sqrt(true_spread * np.maximum(said_spread, 1)))
 
     is_positive = run.y == positive
-    if run.margin is not None and 0 < is_positive.sum() < len(run.y):
-        ranked = [np.sort(run.margin[rows]) for rows in (is_positive, ~is_positive)]
+    if run.said.margin is not None and 0 < is_positive.sum() < len(run.y):
+        ranked = [np.sort(run.said.margin[rows]) for rows in (is_positive, ~is_positive)]
         edges = np.unique([side[np.linspace(0, len(side) - 1, THRESHOLDS).astype(int)] for side in ranked])
-        level = len(edges) - np.searchsorted(edges, run.margin, side="right")
+        level = len(edges) - np.searchsorted(edges, run.said.margin, side="right")
         gained, lost = count(level, is_positive, len(edges)), count(level, ~is_positive, len(edges))
         positives, negatives = gained.cumsum(axis=0), lost.cumsum(axis=0)
         result[:, 3] = _ratio(total(lost * (positives - gained / 2)), total(gained) * total(lost))

@@ -11,6 +11,7 @@ NAMES = {
 }
 LOST_RECALL = 0.1
 FEW_ROWS = 10
+MISCALIBRATED = 0.05  # the least gap between probability and frequency that is worth a sentence
 REMEDY = (
     "To win a lost class back, try gnnlib train with --set loss=weighted, --set loss=balanced-softmax, "
     "--set adjust=1 or, on a binary task, --set threshold=validation. "
@@ -22,16 +23,19 @@ def is_lost(row: dict[str, Any]) -> bool:
     return row["recall"] is not None and row["recall"] <= LOST_RECALL
 
 
-def findings(model: dict[str, Any], positive: str | None) -> list[str]:
+def findings(model: dict[str, Any], positive: str | None, on_slices: list[str]) -> list[str]:
+    """Return the report's sentences for one model, from its scores and the sentences on its slices."""
     rows = model["per_class"]
     present = [row for row in rows if row["support"]]
-    said = _headline(model, present) + _ranking(model, positive)
+    said = _headline(model, present) + _ranking(model, positive) + _calibration(model, positive) + on_slices
     if lost := [row for row in present if is_lost(row)]:
         share = sum(row["support"] for row in lost) / sum(row["support"] for row in rows)
         best = max(row["recall"] for row in lost)
-        found = "never finds" if best == 0 else f"finds {'at most ' * (len(lost) > 1)}{best:.1%} of"
-        them = "it" if len(lost) == 1 else "each" if best else "them"
-        said.insert(1, f"{_classes(lost)} lost: the model {found} {them} ({share:.1%} of the rows).")
+        if len(lost) == 1:
+            found = f"finds {best:.1%} of it" if best else "never finds it"
+        else:
+            found = f"finds at most {best:.1%} of each" if best else "never finds them"
+        said.insert(1, f"{_classes(lost)} lost: the model {found} ({share:.1%} of the rows).")
     if absent := [row for row in rows if not row["support"]]:
         said.append(
             f"{_classes(absent)} absent from the scored rows, and so left out of the means over classes."
@@ -41,7 +45,9 @@ def findings(model: dict[str, Any], positive: str | None) -> list[str]:
             f"{_classes(few)} scored on fewer than {FEW_ROWS} rows. One row then moves balanced accuracy and "
             "macro F1 a long way, and the intervals are too narrow."
         )
-    return said + [REMEDY] * bool(lost)
+    if lost:
+        said.append(REMEDY)
+    return said
 
 
 def _classes(rows: list[dict[str, Any]]) -> str:
@@ -101,18 +107,28 @@ def _ranking(model: dict[str, Any], positive: str | None) -> list[str]:
     return said
 
 
-def describe_flip(flip: dict[str, Any]) -> str:
-    sides = []
-    for model in dict.fromkeys(lead["leader"] for lead in flip["leads"]):
-        leads = [_lead(lead) for lead in flip["leads"] if lead["leader"] == model]
-        sides.append(f"{listed([model])} leads on {', '.join(leads)}")
-    verdict = "The flip is not noise: each has a lead whose 95% interval excludes zero."
-    if flip["noise"]:
-        verdict = "The flip may be noise: at least one of them has no lead whose 95% interval excludes zero."
-    unpaired = " They were not scored on the same rows, so this comparison is not paired."
-    return f"The ranking flips: {', but '.join(sides)}. {verdict}{unpaired * (not flip['paired'])}"
+def _calibration(model: dict[str, Any], positive: str | None) -> list[str]:
+    """Name the bin that adds most to the calibration error, of those that chance does not explain."""
 
+    def gap(row: dict[str, Any]) -> float:
+        return abs(row["probability"] - row["observed"])
 
-def _lead(lead: dict[str, Any]) -> str:
-    bounds = " [{:+.1f}, {:+.1f}]".format(*(100 * b for b in lead["interval"])) if lead["interval"] else ""
-    return f"{NAMES[lead['metric']]} by {100 * lead['difference']:.1f} points{bounds}"
+    def is_clear(row: dict[str, Any]) -> bool:
+        error = (row["probability"] * (1 - row["probability"]) / row["support"]) ** 0.5
+        # One row's worth is allowed on top, since a count cannot be a fraction.
+        return gap(row) >= max(MISCALIBRATED, 3 * error + 1 / row["support"])
+
+    clear = list(filter(is_clear, model["reliability"]))
+    if not clear:
+        return []
+    row = max(clear, key=lambda row: gap(row) * row["support"])
+    verdict = "high" if row["probability"] > row["observed"] else "low"
+    if positive is None:
+        claim, outcome = "its likeliest class", "is right"
+    else:
+        claim, outcome = listed([positive]), "occurs"
+    return [
+        f"The probabilities cannot be taken at face value: some are too {verdict}. On {row['support']:,.0f} "
+        f"rows the model gives {claim} {row['probability']:.1%} on average, but it {outcome} in "
+        f"{row['observed']:.1%} of them."
+    ]

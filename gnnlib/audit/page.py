@@ -6,13 +6,15 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from gnnlib.audit import text as audit_text
-from gnnlib.audit.findings import is_lost
+from gnnlib.audit import tables
 from gnnlib.audit.predictions import Predictions, Run
+from gnnlib.display import html_table
+from gnnlib.files.tabular import printable_names
 from gnnlib.metrics import ranking_counts, ranking_scores
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#888888"]  # Okabe and Ito's
-MOST_CLASSES, MOST_CONFUSED = 200, 40
+MOST_CLASSES, MOST_CONFUSED, MOST_GROUPS = 200, 60, 50
+LONGEST_HEADING = 40  # of the confusion matrix; the other tables wrap a class's whole name
 GRID = np.linspace(0, 1, 241)  # a point for each unit of the plot's width
 
 
@@ -24,6 +26,7 @@ def render(
     *,
     page: bool,
 ) -> str:
+    """Return the report as a whole `page`, or else as a fragment for a notebook."""
     source = files("gnnlib.audit").joinpath("page.html").read_text(encoding="utf-8")
     template = jinja2.Template(
         source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -34,15 +37,18 @@ def render(
         about=about,
         flips=flips,
         curves={name: _curves(predictions, name, model) for name, model in models.items()},
-        text=audit_text,
-        is_lost=is_lost,
+        names=printable_names(about["classes"], tables.LONGEST_NAME),
+        headings=printable_names(about["classes"], LONGEST_HEADING),
+        tables=tables,
+        html_table=html_table,
+        most_groups=MOST_GROUPS,
         most_classes=MOST_CLASSES,
         most_confused=MOST_CONFUSED,
     )
 
 
 def _curves(predictions: Predictions, name: str, model: dict[str, Any]) -> list[dict[str, Any]]:
-    """The positive class's curves or, with more classes, those of the rarest, each against the rest."""
+    """Return the positive class's curves or, with more classes, those of the rarest against the rest."""
     support = [row["support"] for row in model["per_class"]]
     rarest = sorted((i for i, size in enumerate(support) if size), key=support.__getitem__)[: len(COLOURS)]
     curves: list[dict[str, Any]] = []
@@ -54,7 +60,7 @@ def _curves(predictions: Predictions, name: str, model: dict[str, Any]) -> list[
             )
             curves.append(
                 {
-                    "name": audit_text.printable(predictions.classes[index]),
+                    "index": index,
                     "colour": COLOURS[len(curves)],
                     "roc": f"0,240 {_points(roc)}",
                     "precision": _points(precision),
@@ -67,8 +73,9 @@ def _curves(predictions: Predictions, name: str, model: dict[str, Any]) -> list[
 
 
 def _trace(run: Run, index: int) -> tuple[np.ndarray, np.ndarray, list[float]] | None:
-    """One run's curves on GRID, so that runs can be averaged, with their areas and the class's share."""
-    margin, y = run.margin if run.scores is None else run.scores[:, index], run.y == index
+    """Return one run's curves on GRID, so that runs can be averaged, their areas and the class's share."""
+    margin = run.said.margin if run.said.scores is None else run.said.scores[:, index]
+    y = run.y == index
     if margin is None or y.all() or not y.any():
         return None
     positives, negatives = ranking_counts(y, margin)

@@ -1,11 +1,15 @@
-"""From columns of labels and scores to runs that can be scored: the classes, the rows and the decisions."""
+"""From columns of labels and scores to runs that can be scored: the classes, and the rows that count."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from gnnlib.audit.decisions import Decisions, decide
+from gnnlib.audit.edges import Edges
+from gnnlib.audit.groups import column_groups, graph_groups
+from gnnlib.audit.raw import RawPredictions
 from gnnlib.errors import InputError
 from gnnlib.files import labels
 from gnnlib.files.tabular import MISSING, Text, listed, tidy
@@ -20,10 +24,9 @@ class Run:
 
     name: str
     y: np.ndarray
-    predicted: np.ndarray
+    said: Decisions
     ids: np.ndarray | None
-    margin: np.ndarray | None  # binary tasks: ranks the positive class
-    scores: np.ndarray | None  # other tasks: [rows, classes], each column ranking its class
+    groups: dict[str, Text]  # each row's group, for each way of slicing
 
 
 @dataclass(frozen=True)
@@ -35,113 +38,149 @@ class Predictions:
     notes: list[str]  # how the input was understood
 
 
-@dataclass
-class Columns:
-    """Predictions as they were given, whether by a file or by arrays."""
+def assemble(
+    given: RawPredictions,
+    *,
+    positive: str | None = None,
+    threshold: float | None = None,
+    unknown: set[str] | None = None,
+    edges: Edges | None = None,
+) -> Predictions:
+    """Settle the classes and the rows that count, and divide the rows into runs."""
+    given = _with_matching_names(given)
+    unlabelled = unknown or _usual_unknown_labels(given)
+    counts = {name: count for name, count in given.label.counts().items() if name not in unlabelled}
+    rows, skipped, notes = _rows_that_count(given, unlabelled)
+    runs = _rows_by_run(given, rows)
+    longest = max(map(len, runs.values()))
+    labels.check_classes(given.label.counts(rows), longest, f"The label column of {given.source}")
 
-    source: str
-    where: Callable[[int], str]
-    label: Text
-    predicted: Text | None = None
-    scores: np.ndarray | None = None  # [rows, score_classes]
-    score_classes: list[str] = field(default_factory=list)  # [""] for one score of an unnamed class
-    bad_score: Callable[[int, int], InputError] | None = None
-    model: Text | None = None
-    run: Text | None = None
-    split: Text | None = None
-    ids: Text | None = None
+    said = _predicted_counts(given, rows, counts)
+    if said and given.score_classes == [""] and len(counts) > 2:
+        given = replace(given, scores=None, score_classes=[])
+        notes.append("The score column is not used: one score cannot rank more than two classes.")
+    if threshold is not None and (len(given.score_classes) != 1 or not np.isfinite(threshold)):
+        raise InputError("A threshold is a finite number, and applies only to one score for a binary task.")
+    classes, chosen = _classes(given.source, counts, said, given.score_classes, positive)
+    if len(given.score_classes) > 1:
+        _check_every_class_has_a_score(given, rows, said)
+    y = given.label.lookup({name: index for index, name in enumerate(classes)})
+
+    groups = {name: column_groups(name, values, rows, notes) for name, values in given.by.items()}
+    if edges:
+        from_graph = graph_groups(given, edges, unlabelled, rows, notes)
+        groups = {f"{n} (column)" if n in from_graph else n: text for n, text in groups.items()} | from_graph
+
+    models: dict[str, list[Run]] = {}
+    noted_for: dict[str, list[str]] = {}
+    for model in dict.fromkeys(model for model, _ in runs):
+        own = {run: part for (name, run), part in runs.items() if name == model}
+        # A model's runs are read together, so that all are taken for probabilities or all for logits.
+        decisions = decide(given, np.concatenate(list(own.values())), classes, chosen, threshold)
+        for note in decisions.notes:
+            noted_for.setdefault(note, []).append(model)
+        models[model], start = [], 0
+        for run, part in own.items():
+            sliced = {name: Text(text.codes[part], text.names) for name, text in groups.items()}
+            decided = decisions.part(slice(start, start + len(part)))
+            models[model].append(Run(run, y[part], decided, _ids(given, part), sliced))
+            start += len(part)
+    notes += _model_notes(noted_for, len(models))
+    return Predictions(models, classes, chosen, skipped, given.notes + notes + labels.label_doubts(classes))
 
 
-def assemble(given: Columns, positive: str | None = None, threshold: float | None = None) -> Predictions:
-    """Settle the classes and the rows that count, and part the rows into runs."""
+def joined(parts: dict[str, Predictions]) -> Predictions:
+    """Put several models' predictions on one list of classes, since each may have named only some."""
+    first = next(iter(parts.values()))
+    classes = labels.in_order({name for part in parts.values() for name in part.classes})
+    models: dict[str, list[Run]] = {}
+    noted_for: dict[str, list[str]] = {}
+    for name, part in parts.items():
+        if part.skipped["no_label"] != first.skipped["no_label"]:
+            raise InputError(
+                f"{name!r} and the first model disagree on which labels are unknown. Use NaN for those."
+            )
+        position = np.array([classes.index(own) for own in part.classes])
+        for inner, runs in part.models.items():
+            if part.classes != classes:
+                runs = [replace(r, y=position[r.y], said=Decisions(position[r.said.predicted])) for r in runs]
+            models[name if name and len(part.models) == 1 else f"{name} {inner}".strip()] = runs
+        for note in part.notes:
+            noted_for.setdefault(note, []).append(name)
+    positive = first.positive if len(classes) == 2 else None
+    return Predictions(models, classes, positive, first.skipped, _model_notes(noted_for, len(parts)))
+
+
+def _model_notes(noted_for: dict[str, list[str]], n_models: int) -> list[str]:
+    """Return each note once, behind the names of its models unless it holds for all."""
+    return [
+        note if len(names) == n_models else f"{listed(names)}: {note}" for note, names in noted_for.items()
+    ]
+
+
+def _with_matching_names(given: RawPredictions) -> RawPredictions:
+    """Spell each class in the predictions and the scores as the labels spell it."""
     label = given.label.renamed(labels.class_name)
     labels.check_classes(label.counts(), len(label.codes), f"The label column of {given.source}")
     predicted = given.predicted and given.predicted.renamed(labels.class_name)
     if predicted:
         predicted = predicted.renamed(labels.matching(predicted.names, set(label.names)).__getitem__)
-    score_classes = [
-        *map(labels.matching(given.score_classes, set(label.names)).__getitem__, given.score_classes)
-    ]
+    spelling = labels.matching(given.score_classes, set(label.names))
+    score_classes = [spelling[name] for name in given.score_classes]
     if len(set(score_classes)) < len(score_classes):
         raise InputError(f"{given.source} has two scores for one class among {listed(given.score_classes)}.")
+    return replace(given, label=label, predicted=predicted, score_classes=score_classes)
 
-    unknown = labels.unknown_labels(label.names, {*score_classes, *(predicted.names if predicted else ())})
-    if score_classes and "-1" not in score_classes and {"-1", "0"} < set(label.names):
+
+def _usual_unknown_labels(given: RawPredictions) -> set[str]:
+    predictable = {*given.score_classes, *(given.predicted.names if given.predicted else ())}
+    unknown = labels.unknown_labels(given.label.names, predictable)
+    if given.score_classes and "-1" not in given.score_classes and {"-1", "0"} < set(given.label.names):
         unknown.add("-1")
-    counts = {name: count for name, count in label.counts().items() if name not in unknown}
-    rows, skipped, notes = _rows_that_count(given, label, unknown)
-    groups = _groups(given, rows)
-    labels.check_classes(
-        label.counts(rows), max(map(len, groups.values())), f"The label column of {given.source}"
-    )
+    return unknown
 
-    said = (
-        {n: c for n, c in predicted.counts(rows).items() if n in counts or n.casefold() not in MISSING}
-        if predicted
-        else {}
-    )
+
+def _predicted_counts(given: RawPredictions, rows: np.ndarray, counts: dict[str, int]) -> dict[str, int]:
+    """Count how often each class is predicted. `counts` has the same for the labels."""
+    if not given.predicted:
+        return {}
+    known = {*counts, *given.score_classes} - {""}
+    said = {
+        name: count
+        for name, count in given.predicted.counts(rows).items()
+        if name in known or name.casefold() not in MISSING
+    }
     labels.check_classes(said, len(rows), f"The prediction column of {given.source}")
-    if len(counts) > 1 and said and not said.keys() & {*counts, *score_classes}:
+    if len(counts) > 1 and said and not said.keys() & known:
         raise InputError(
             f"In {given.source}, no prediction ({listed(said, 3)}) is one of the labels "
             f"({listed(counts, 3)}). Name the classes in the same way in both."
         )
-    if said and score_classes == [""] and len(counts) > 2:
-        given, score_classes = replace(given, scores=None), []
-        notes.append("The score column is not used: one score cannot rank more than two classes.")
-    classes, chosen = _classes(given.source, counts, said, score_classes, positive)
-    index = {name: position for position, name in enumerate(classes)}
-    y, guess = label.lookup(index), predicted.lookup(index) if predicted else None
-    for column, codes, what in [(label, y, "label"), (predicted, guess, "prediction")]:
-        stray = rows[codes[rows] < 0] if codes is not None else rows[:0]
-        if column and len(score_classes) > 1 and len(stray) and column[stray[0]].casefold() not in MISSING:
-            raise InputError(
-                f"{given.where(stray[0])}: the {what} {column[stray[0]]!r} has no score. "
-                f"There are scores for {listed(score_classes)}."
-            )
-    if (y[rows] < 0).any():
-        row = rows[np.argmax(y[rows] < 0)]
-        raise InputError(
-            f"{given.where(row)}: the label {label[row]!r} has no score. Leave it empty if unknown."
-        )
-    if threshold is not None and (len(score_classes) != 1 or not np.isfinite(threshold)):
-        raise InputError("A threshold is a finite number, and applies only to one score for a binary task.")
+    return said
 
-    models: dict[str, list[Run]] = {}
-    rules: dict[str, list[str]] = {}
-    for model in dict.fromkeys(model for model, _ in groups):
-        own = {run: part for (name, run), part in groups.items() if name == model}
-        part = np.concatenate(list(own.values()))
-        decided, margin, scores, rule = _decide(given, part, guess, score_classes, classes, chosen, threshold)
-        rules.setdefault(rule, []).append(model)
-        stops = np.cumsum([len(run_rows) for run_rows in own.values()])
-        models[model] = [
-            Run(
-                run,
-                y[run_rows],
-                decided[span := slice(stop - len(run_rows), stop)],
-                _ids(given, run_rows),
-                None if margin is None else margin[span],
-                None if scores is None else scores[span],
+
+def _check_every_class_has_a_score(given: RawPredictions, rows: np.ndarray, said: Collection[str]) -> None:
+    used = [("label", given.label, given.label.counts(rows)), ("prediction", given.predicted, said)]
+    for what, column, names in used:
+        if column and (strays := set(names) - set(given.score_classes)):
+            row = rows[np.argmax(column.lookup(dict.fromkeys(strays, 0))[rows] == 0)]
+            raise InputError(
+                f"{given.where(row)}: the {what} {column[row]!r} has no score. There are scores for "
+                f"{listed(given.score_classes)}. A label that is not known should be empty."
             )
-            for (run, run_rows), stop in zip(own.items(), stops, strict=True)
-        ]
-    notes += [
-        rule if len(rules) == 1 else f"{listed(names)}: {rule}" for rule, names in rules.items() if rule
-    ]
-    return Predictions(models, classes, chosen, skipped, notes + labels.label_doubts(classes))
 
 
 def _rows_that_count(
-    given: Columns, label: Text, unknown: set[str]
+    given: RawPredictions, unknown: set[str]
 ) -> tuple[np.ndarray, dict[str, int], list[str]]:
-    labelled = label.lookup(dict.fromkeys(unknown, 0)) < 0
+    """Return the labelled test rows, the numbers skipped, and notes on those."""
+    labelled = given.label.lookup(dict.fromkeys(unknown, 0)) < 0
     if not labelled.any():
         raise InputError(f"No row of {given.source} has a true label, so there is nothing to score.")
     counted, notes = labelled, []
     if not labelled.all():
-        marks = [name for name in label.counts(~labelled) if name]
-        written = f" (written as {listed(marks)})" * bool(marks)
+        marks = [name for name in given.label.counts(~labelled) if name]
+        written = f" (written as {listed(marks)})" if marks else ""
         notes.append(f"Rows skipped for having no label{written}: {(~labelled).sum():,}.")
     if given.split:
         split = given.split.renamed(labels.split_name)
@@ -160,8 +199,8 @@ def _rows_that_count(
     return np.flatnonzero(counted), skipped, notes
 
 
-def _groups(given: Columns, rows: np.ndarray) -> dict[tuple[str, str], np.ndarray]:
-    """The rows of each model's each run, in the file's order."""
+def _rows_by_run(given: RawPredictions, rows: np.ndarray) -> dict[tuple[str, str], np.ndarray]:
+    """Return the rows of each model and run, in the order of the input."""
     nameless = Text(np.zeros(len(given.label.codes), np.int32), [""])
     model, run = given.model or nameless, (given.run or nameless).renamed(labels.class_name)
     for column, what in [(model, "model"), (run, "run")]:
@@ -181,6 +220,7 @@ def _groups(given: Columns, rows: np.ndarray) -> dict[tuple[str, str], np.ndarra
 def _classes(
     source: str, counts: dict[str, int], said: dict[str, int], score_classes: list[str], positive: str | None
 ) -> tuple[list[str], int | None]:
+    """Return the classes and, of two, the position of the positive one."""
     names = set(score_classes) if len(score_classes) > 1 else {*counts, *said}
     if positive is not None:
         positive = labels.class_name(tidy(positive))
@@ -207,84 +247,12 @@ def _classes(
         raise InputError(
             f"The positive class {positive!r} must be one of two classes, but {source} has {listed(classes)}."
         )
-    return classes, classes.index(positive or labels.positive_class(classes, counts)) if len(
-        classes
-    ) == 2 else None
+    if len(classes) != 2:
+        return classes, None
+    return classes, classes.index(positive or labels.positive_class(classes, counts))
 
 
-def _decide(
-    given: Columns,
-    rows: np.ndarray,
-    guess: np.ndarray | None,
-    score_classes: list[str],
-    classes: list[str],
-    positive: int | None,
-    threshold: float | None,
-) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None, str]:
-    """One model's predicted classes, its margins or scores for ranking, and how they were got."""
-    decided = None if guess is None else guess[rows]
-    scores = given.scores  # may be most of the memory, so it is not copied when every row counts
-    if scores is not None and not np.array_equal(rows, np.arange(len(scores))):
-        scores = scores[rows]
-    # In one file, one model may give only labels and another only scores.
-    if scores is not None and decided is not None:
-        if threshold is not None or (decided < 0).all():
-            decided = None
-        elif given.model and np.isnan(scores).all():
-            scores = None
-    if decided is not None and (decided < 0).any():
-        row = rows[np.argmax(decided < 0)]
-        raise InputError(f"{given.where(row)}: the prediction is missing. Give it or remove the row.")
-    if scores is None:
-        assert decided is not None
-        return (
-            decided,
-            None,
-            None,
-            "With predicted labels alone, AUROC and AUPRC are undefined." * (len(classes) == 2),
-        )
-    if not np.isfinite(scores).all():
-        assert given.bad_score is not None
-        row, column = np.argwhere(~np.isfinite(scores))[0]
-        raise given.bad_score(rows[row], column)
-
-    in_unit_range = scores.min() >= 0 and scores.max() <= 1
-    if len(score_classes) == 1:
-        assert positive is not None
-        if decided is not None:
-            confidences = in_unit_range and scores.min() >= 0.5 and (decided != positive).any()
-            doubt = (
-                "No score is below 0.5. If each is the confidence of its row's prediction, AUROC and AUPRC "
-                f"are wrong: give the probability of {classes[positive]!r} on every row."
-            )
-            return decided, scores[:, 0], None, doubt if confidences else ""
-        cut = threshold if threshold is not None else 0.5 if in_unit_range else 0.0
-        kind = (
-            ""
-            if threshold is not None
-            else "The score is read as a " + ("probability. " if cut else "logit. ")
-        )
-        rule = f"{kind}A row is predicted as {classes[positive]!r} when its score is above {cut:g}."
-        return np.where(scores[:, 0] > cut, positive, 1 - positive), scores[:, 0], None, rule
-
-    position = np.array([classes.index(name) for name in score_classes])
-    decided = position[scores.argmax(axis=1)] if decided is None else decided
-    if (position != np.arange(len(classes))).any():
-        scores = scores[:, np.argsort(position)]
-    # Rounded probabilities sum to one only roughly.
-    probabilities = in_unit_range and np.abs(scores.sum(axis=1) - 1).max() <= min(0.01 * len(classes), 0.2)
-    if positive is not None:
-        if probabilities:  # where one probability has rounded to 1, the other still tells rows apart
-            scores = np.log(np.maximum(scores, np.finfo(float).tiny))
-        return decided, scores[:, positive] - scores[:, 1 - positive], None, ""
-    if not probabilities:  # a logit alone does not rank its class: the log-softmax does
-        for block in np.array_split(scores, 1 + scores.size // 2**20):
-            block -= block.max(axis=1, keepdims=True)
-            block -= np.log(np.exp(block).sum(axis=1, keepdims=True))
-    return decided, None, scores, ""
-
-
-def _ids(given: Columns, rows: np.ndarray) -> np.ndarray | None:
+def _ids(given: RawPredictions, rows: np.ndarray) -> np.ndarray | None:
     if given.ids is None or given.ids.names == [""]:
         return None
     ids = given.ids.codes[rows]
@@ -293,6 +261,6 @@ def _ids(given: Columns, rows: np.ndarray) -> np.ndarray | None:
         first = given.where(rows[np.argmax(ids == given.ids.codes[row])]).rpartition(", ")[2]
         raise InputError(
             f"{given.where(row)}: the id {given.ids[row]!r} is repeated from {first}. "
-            "Remove one, or tell them apart with a model or run column."
+            "Remove one, or name the column that tells them apart with --model or --run."
         )
     return ids

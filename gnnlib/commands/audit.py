@@ -9,37 +9,67 @@ import click
 from gnnlib.atomic import write
 from gnnlib.errors import InputError
 
+FILE = click.Path(path_type=Path)
+
 
 @click.command()
-@click.argument("predictions", type=click.Path(path_type=Path))
-@click.option("--label", metavar="COLUMN", help="The column of true labels, if not label, y_true or target.")
+@click.argument("predictions", type=FILE)
+@click.option(
+    "--by", multiple=True, metavar="COLUMN", help="Also score each group of this column. Repeatable."
+)
+@click.option("--edges", type=FILE, metavar="FILE", help="Also score by degree and homophily in this graph.")
 @click.option("--positive", metavar="CLASS", help="Of two classes, the one that a single score is for.")
 @click.option(
     "--threshold", type=float, help="Predict it above this score [0.5 for probabilities, 0 for logits]."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not the text report.")
 @click.option(
-    "--report", type=click.Path(path_type=Path), metavar="FILE.html", help="Also write a page with plots."
+    "--unknown",
+    multiple=True,
+    metavar="TEXT",
+    help="A label that means unknown, in place of NA, ? and the like. Repeatable.",
 )
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not the text report.")
+@click.option("--report", type=FILE, metavar="FILE.html", help="Also write a page with plots.")
+@click.option("--label", metavar="COLUMN", help="The column of true labels.")
+@click.option("--pred", metavar="COLUMN", help="The column of predicted labels.")
+@click.option("--score", multiple=True, metavar="COLUMN", help="The column of scores, or one for each class.")
+@click.option("--id", metavar="COLUMN", help="The column that names each row's node or item.")
+@click.option("--model", metavar="COLUMN", help="The column that tells models apart.")
+@click.option("--run", metavar="COLUMN", help="The column that tells a model's runs apart.")
+@click.option("--split", metavar="COLUMN", help="The column that marks the test rows.")
+@click.option("--source", metavar="COLUMN", help="The column of --edges with each edge's first node.")
+@click.option("--target", metavar="COLUMN", help="The column of --edges with each edge's second node.")
 def audit(
     predictions: Path,
-    label: str | None,
+    by: tuple[str, ...],
+    edges: Path | None,
     positive: str | None,
     threshold: float | None,
+    unknown: tuple[str, ...],
     as_json: bool,
     report: Path | None,
+    **columns: str | tuple[str, ...] | None,
 ) -> None:
     """Show what the headline metric hides in a file of predictions.
 
-    PREDICTIONS is a CSV file with true labels (label, y_true or target) and either predicted labels (pred,
-    prediction or y_pred), one score for a binary task, or a score_<class> for each class. Optional model,
-    run, split and id columns give a comparison.
+    PREDICTIONS is a table with true labels and either predicted labels, one score for a binary task, or a
+    score for each class. Columns with the usual names, such as label, pred, y_score and proba_<class>, are
+    found without a flag. Optional model, run, split and id columns give a comparison.
     """
-    from gnnlib.audit.report import audit_file
+    from gnnlib.audit.report import evaluate
 
-    if report and report.exists() and predictions.exists() and report.samefile(predictions):
-        raise InputError(f"The report would overwrite {predictions}. Give --report another name.")
-    result = audit_file(predictions, label=label, positive=positive, threshold=threshold)
+    for given in filter(None, [predictions, edges]):
+        if report and report.exists() and given.exists() and report.samefile(given):
+            raise InputError(f"The report would overwrite {given}. Give --report another name.")
+    result = evaluate(
+        predictions,
+        positive=positive,
+        threshold=threshold,
+        unknown=unknown or None,
+        by=by,
+        graph=edges,
+        columns=columns,
+    )
     if report:
         try:
             write(report, result.to_html().encode())

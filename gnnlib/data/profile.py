@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from gnnlib.data.dataset import Dataset
 from gnnlib.data.statistics import homophily
 from gnnlib.display import html_table, text_table
-from gnnlib.files.tabular import listed, printable
+from gnnlib.files.tabular import listed, printable_names
 
 MOST_CLASSES = 30
 
@@ -49,9 +49,10 @@ def profile(dataset: Dataset) -> Profile:
         for part in ("train", "val", "test")
     }
     rows = [["Class", f"{dataset.level.title()}s", "Share", "Train", "Validation", "Test"]]
+    shown = printable_names(names)
     for i in sorted(np.argsort(sizes, kind="stable")[:MOST_CLASSES]):
         in_parts = [f"{part[0, i]:,}" for part in counts.values()]
-        rows.append([printable(names[i]), f"{sizes[i]:,}", f"{sizes[i] / sizes.sum():.1%}", *in_parts])
+        rows.append([shown[i], f"{sizes[i]:,}", f"{sizes[i] / sizes.sum():.1%}", *in_parts])
 
     notes = [f"The table shows the {MOST_CLASSES} rarest classes."] if len(names) > MOST_CLASSES else []
     for part, by_split in zip(["training", "validation", "test"], counts.values(), strict=True):

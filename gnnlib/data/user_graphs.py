@@ -8,9 +8,9 @@ import pandas as pd
 
 from gnnlib.data.dataset import Dataset, from_arrays
 from gnnlib.data.preparation import Preparation
-from gnnlib.data.user_columns import Columns
 from gnnlib.data.user_tables import GraphArrays, TableSource, read_arrays, read_new_arrays
 from gnnlib.errors import InputError
+from gnnlib.files.user_columns import Columns
 
 
 def read_graph(

@@ -10,11 +10,11 @@ import pandas as pd
 
 from gnnlib.data import preparation as prepare
 from gnnlib.data.preparation import Preparation
-from gnnlib.data.user_columns import Columns, matches
 from gnnlib.data.user_labels import mask_columns, read_labels, read_masks
 from gnnlib.errors import InputError
 from gnnlib.files.labels import class_name
 from gnnlib.files.tabular import Table, Text, listed, plain, read_table
+from gnnlib.files.user_columns import Columns, matches
 
 TableSource = str | Path | pd.DataFrame
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gnnlib.display import short_names
 from gnnlib.errors import InputError
 from gnnlib.files import delimited, formats
 
@@ -44,7 +45,7 @@ def as_cell(text: str) -> str:
 
 def listed(names: Iterable[str], most: int = 6) -> str:
     """Names for a message: quoted, and cut short if there are many."""
-    shown = [repr(name if len(name) <= 60 else f"{name[:57]}...") for name in names]
+    shown = [repr(name if len(name) <= 120 else f"{name[:117]}...") for name in names]
     more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + more
 
@@ -53,6 +54,11 @@ def printable(name: str, most: int = 40) -> str:
     """A name that cannot break a line or send codes to the terminal."""
     name = "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
     return name if len(name) <= most else f"{name[: most - 3]}..."
+
+
+def printable_names(names: Sequence[str], longest: int = 40) -> list[str]:
+    """Names as `printable` gives them, but cut so that they stay different from each other."""
+    return short_names([printable(name, most=10 * len(name)) for name in names], longest)
 
 
 @dataclass(frozen=True)

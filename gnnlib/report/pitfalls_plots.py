@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from gnnlib.display import short_names
 from gnnlib.report.imbalance import trivial_score
 from gnnlib.report.statistics import MIN_RUNS
 from gnnlib.report.style import (
@@ -103,12 +104,27 @@ def plot_class_f1(classes: pd.DataFrame, *, ax: Axes) -> Axes:
         x = np.arange(len(support)) + 0.6 * ((index + 0.5) / len(models) - 0.5)
         look: dict[str, Any] = model_style(model) | {"linestyle": "none", "markersize": 5, "mew": 0}
         ax.errorbar(x, scores["mean"], yerr=scores["std"], capsize=0, elinewidth=0.8, **look)
-    crowded = len(support) > 10
-    labels = [f"{name}{' ' if crowded else chr(10)}({size:,.0f})" for name, size in support.items()]
-    ax.set_xticks(range(len(support)), labels, rotation=90 * crowded, fontsize=5 if crowded else 7)
+    _label_classes(ax, support)
     ax.set(xlim=(-0.5, len(support) - 0.5), ylim=(-4, 104), ylabel="F1 (%)")
     ax.grid(axis="y")
     return ax
+
+
+def _label_classes(ax: Axes, support: pd.Series) -> None:
+    """Write each class and its size under a panel half a page wide, upright if they would overprint."""
+    # A dollar sign would start mathematics. The caller may have escaped it already.
+    names = short_names([str(name).replace(r"\$", "$") for name in support.index], 32)
+    longest = max(map(len, names))
+    upright = len(names) > 10 or (longest + 1) * len(names) > 42
+    gap = " " if upright else "\n"
+    labels = [
+        f"{name}{gap}({size:,.0f})".replace("$", r"\$") for name, size in zip(names, support, strict=True)
+    ]
+    step = 1 + len(names) // 45  # past that many, even upright labels touch
+    points = 5 if len(names) > 10 else 7
+    ax.set_xticks(range(0, len(names), step), labels[::step], rotation=90 if upright else 0, fontsize=points)
+    if upright and longest > 4 and isinstance(ax.figure, Figure):  # the panel keeps its height
+        ax.figure.set_figheight(ax.figure.get_figheight() + 0.55 * longest * points / 72)
 
 
 def metrics_and_classes(

@@ -1,5 +1,6 @@
 import doctest
 import json
+import re
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -9,13 +10,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from scipy.special import expit, softmax
 from sklearn import metrics as sk
+from sklearn.calibration import calibration_curve
 
+import gnnlib.audit.report
 from gnnlib import metrics
-from gnnlib.audit import bootstrap as audit_bootstrap
-from gnnlib.audit import report as audit
-from gnnlib.audit.report import audit_file, evaluate
-from gnnlib.commands.audit import audit as command
+from gnnlib.audit import bootstrap
+from gnnlib.audit.report import evaluate
+from gnnlib.cli import main
 from gnnlib.errors import InputError
 
 EXAMPLE = Path(__file__).parents[2] / "examples/predictions.csv"
@@ -26,7 +29,7 @@ def audited(tmp_path):
     def run(content, **options):
         text = content if isinstance(content, str) else content.to_csv(index=False)
         (tmp_path / "p.csv").write_text(text, encoding="utf-8")
-        return audit_file(tmp_path / "p.csv", **options).to_json()
+        return evaluate(tmp_path / "p.csv", **options).to_json()
 
     return run
 
@@ -55,7 +58,7 @@ class Page(HTMLParser):
 
 
 def test_the_docstring_example_runs():
-    result = doctest.testmod(audit)
+    result = doctest.testmod(gnnlib.audit.report)
     assert result.attempted and not result.failed
 
 
@@ -129,7 +132,7 @@ def test_names_that_look_unknown_can_be_classes(audited):
     assert audited("label,pred\nNone,mild\nmild,mild\nNA,mild\n,mild\n")["classes"] == ["None", "mild"]
     assert audited("label,pred\nNA,EU\nEU,EU\n")["classes"] == ["EU", "NA"]
     sentiment = audited("label,pred\n-1,0\n0,0\n1,1\n")
-    assert sentiment["per_class"][0]["recall"] == 0 and "-1 counts as a class" in sentiment["notes"][0]
+    assert sentiment["per_class"][0]["recall"] == 0 and "-1 counts as a class" in sentiment["notes"][-1]
     assert audited("label,pred\nTrue,1\nFalse,0.0\n007,7\n")["classes"] == ["007", "7", "False", "True"]
 
 
@@ -153,8 +156,8 @@ def test_a_confidence_is_not_silently_taken_for_a_ranking(audited):
 
 def test_decisions_come_from_predictions_then_the_threshold(audited):
     both = "kind,pred,score\n0,0,.1\n1,1,.3\n"
-    assert audited(both, label="Kind")["accuracy"] == 1
-    assert audited(both, label="kind", threshold=0.4)["accuracy"] == 0.5
+    assert audited(both, columns={"label": "Kind"})["accuracy"] == 1
+    assert audited(both, columns={"label": "kind"}, threshold=0.4)["accuracy"] == 0.5
     assert audited("label,y_pred\n0,0.1\n1,0.3\n")["auroc"] == 1
     assert audited("label,score_cat\ncat,.9\ncat,.8\ndog,.1\n")["positive"] == "cat"
     models = audited("model,label,pred,score\na,0,0,\na,1,1,\nb,0,,.6\nb,1,,.7\n")["models"]
@@ -204,6 +207,72 @@ def test_likely_mistakes_in_arrays_are_named(y, given, options, message):
         evaluate(y, given, **options)
 
 
+def test_the_further_scores_agree_with_scikit_learn():
+    def calibration_error(happened, probability):
+        share, mean = calibration_curve(happened, probability, n_bins=10)
+        sizes = np.histogram(probability, 10, (0, 1))[0]
+        return np.average(abs(share - mean), weights=sizes[sizes > 0])
+
+    def further(report):
+        return [report.to_json()[name] for name in ("mcc", "macro_auroc", "ece")]
+
+    y, logit = binary(300)
+    p = expit(logit)
+    expected = [sk.matthews_corrcoef(y, p > 0.5), sk.roc_auc_score(y, p), calibration_error(y, p)]
+    for report in [evaluate(y, p), evaluate(y, logit), evaluate(1 - y, np.c_[p, 1 - p], positive=0)]:
+        assert further(report) == pytest.approx(expected)
+    assert further(evaluate(y, p > 0.5)) == pytest.approx([expected[0], None, None])
+
+    rng = np.random.default_rng(0)
+    y = rng.integers(4, size=300)
+    logits = 2 * np.eye(4)[y] + rng.normal(size=(300, 4)) + 5 * rng.normal(size=(300, 1))
+    p, said = softmax(logits, axis=1), logits.argmax(axis=1)
+    expected = [sk.matthews_corrcoef(y, said), sk.roc_auc_score(y, p, multi_class="ovr")]
+    expected.append(calibration_error(y == said, p.max(axis=1)))
+    assert further(evaluate(y, p)) == pytest.approx(expected)
+    assert further(evaluate(y, logits)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("scores", [[3, 20, 55, 97], [[0.9, 0.8], [0.7, 0.1], [0.1, 0.3], [0.2, 0.9]]])
+def test_scores_that_are_not_probabilities_or_logits_have_no_calibration_error(scores):
+    result = evaluate([0, 0, 1, 1], scores).to_json()
+    assert (result["auroc"], result["ece"]) == (1, None)
+    assert "no calibration error" in " ".join(result["notes"])
+
+
+def test_miscalibration_is_said_in_words_and_drawn():
+    rng = np.random.default_rng(0)
+    logit = rng.normal(size=5000) - 1
+    y = rng.random(5000) < expit(logit)
+    assert "face value" not in " ".join(evaluate(y, logit).to_json()["findings"])
+    report = evaluate(y, logit + 1)
+    assert "some are too high" in " ".join(report.to_json()["findings"])
+    dots = [
+        (float(a["cx"]), 240 - float(a["cy"])) for tag, a in Page(report.to_html()).tags if tag == "circle"
+    ]
+    share, mean = calibration_curve(y, expit(logit + 1), n_bins=10)
+    np.testing.assert_allclose(np.array(dots) / 240, np.c_[mean, share], atol=1e-3)
+
+
+def test_forty_long_class_names_can_be_told_apart():
+    names = [f"A complaint about the billing of a subscription, of the kind numbered {i}" for i in range(40)]
+    report = evaluate(names * 5, [names[0]] * 40 + names * 4)
+    page = report.to_html()
+    assert len(set(re.findall(r"<span>(.*?)</span></th>", page))) == 40
+    assert all(f"<td>{name}</td>" in page for name in names)
+    mistakes = str(report).split("The most frequent mistakes\n")[1].splitlines()
+    assert mistakes[1].split() == ["...1", "...0", "1", "20.0"]
+
+
+def test_running_out_of_memory_is_one_clear_error(monkeypatch):
+    def exhausted(*arguments):
+        return np.empty(2**59)
+
+    monkeypatch.setattr(bootstrap, "_draws", exhausted)
+    result = CliRunner().invoke(main, ["audit", str(EXAMPLE)])
+    assert result.exit_code == 2 and "ran out of memory" in result.stderr
+
+
 def test_a_lost_class_is_named_with_its_remedies():
     said = " ".join(evaluate([0] * 97 + [1] * 3, [0] * 100).to_json()["findings"])
     for part in [
@@ -223,15 +292,14 @@ def test_a_score_for_the_other_class_is_pointed_out():
 
 @pytest.mark.parametrize("buckets", [2000, 300])
 def test_intervals_match_a_plain_bootstrap(monkeypatch, buckets):
-    monkeypatch.setattr(audit_bootstrap, "BUCKETS", buckets)
+    monkeypatch.setattr(bootstrap, "BUCKETS", buckets)
     y, logit = binary(1500)
     draws = np.random.default_rng(5).integers(1500, size=(1000, 1500))
-    samples = [
-        five(metrics.scores(metrics.tally(y[d], (logit[d] > 0).astype(int), 2, logit[d]))) for d in draws
-    ]
+    tallies = [metrics.tally(y[d], (logit[d] > 0).astype(int), 2, logit[d]) for d in draws]
+    samples = [[*five(metrics.scores(tally)), metrics.mcc(tally)] for tally in tallies]
     found = evaluate(y, logit).to_json()["intervals"]
     for metric, (low, high) in zip(
-        metrics.METRICS, np.percentile(samples, [2.5, 97.5], axis=0).T, strict=True
+        bootstrap.SAMPLED, np.percentile(samples, [2.5, 97.5], axis=0).T, strict=True
     ):
         assert found[metric] == pytest.approx([low, high], abs=0.12 * (high - low))
 
@@ -306,7 +374,7 @@ def test_the_command_needs_no_torch_and_repeats_itself_in_another_process(tmp_pa
     done = subprocess.run(
         [sys.executable, "-c", code, *arguments], capture_output=True, text=True, check=True
     )
-    report = audit_file(EXAMPLE)
+    report = evaluate(EXAMPLE)
     assert json.loads(done.stdout) == report.to_json()
     assert list(report.to_json()["models"]) == ["plain", "weighted"]
     assert (tmp_path / "new/audit.html").read_text(encoding="utf-8") == report.to_html()
@@ -315,5 +383,5 @@ def test_the_command_needs_no_torch_and_repeats_itself_in_another_process(tmp_pa
 def test_the_report_never_overwrites_the_predictions(tmp_path):
     path = tmp_path / "p.csv"
     path.write_text("label,pred\n0,0\n")
-    result = CliRunner().invoke(command, [str(path), "--report", str(path)])
-    assert isinstance(result.exception, InputError) and path.read_text() == "label,pred\n0,0\n"
+    result = CliRunner().invoke(main, ["audit", str(path), "--report", str(path)])
+    assert result.exit_code == 2 and path.read_text() == "label,pred\n0,0\n"

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from gnnlib import metrics
-from gnnlib.audit.report import audit_file
+from gnnlib.audit.report import evaluate
 from gnnlib.data.user_files import profile, read_graph, write_predictions
 from gnnlib.errors import InputError
 
@@ -115,7 +115,7 @@ def test_written_predictions_audit_to_the_scores_of_their_runs(graph, tmp_path, 
     path = tmp_path / ("out.csv.gz" if n > 2 else "out.csv")
     write_predictions(path, dataset, "gcn", iter(runs))
 
-    result = audit_file(path).to_json()
+    result = evaluate(path).to_json()
     for metric in metrics.METRICS[: 5 if n == 2 else 3]:
         assert result[metric] == pytest.approx(np.mean([scores[metric] for scores in expected]), abs=1e-12)
     assert sorted(result["classes"]) == sorted(classes)

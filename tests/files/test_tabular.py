@@ -13,7 +13,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gnnlib.audit.reading import read_predictions
+from gnnlib.audit.from_table import table_columns
+from gnnlib.audit.predictions import assemble
 from gnnlib.errors import InputError
 from gnnlib.files import delimited, tabular
 from gnnlib.files.tabular import as_cell, read_table
@@ -61,6 +62,10 @@ def saved(folder, content):
     return path
 
 
+def read_predictions(path):
+    return assemble(table_columns(path))
+
+
 def table(path):
     return read_table(path, recognise=lambda names: "id" in names, needs="id", text=["id"], wanted=bool)
 
@@ -70,15 +75,15 @@ def test_every_form_gives_the_clean_result(tmp_path, form):
     predictions = read_predictions(saved(tmp_path, SAVED[form]))
     (run,) = predictions.models[""]
     assert predictions.classes == ["1", "café"]
-    assert (run.y.tolist(), run.predicted.tolist()) == ([1, 0, 1], [1, 0, 0])
-    assert run.margin.tolist() == [-1.75, 1234.25, 2.125]
+    assert (run.y.tolist(), run.said.predicted.tolist()) == ([1, 0, 1], [1, 0, 0])
+    assert run.said.margin.tolist() == [-1.75, 1234.25, 2.125]
 
 
 @pytest.mark.parametrize(("writer", "name"), [("to_parquet", "file.parquet"), ("to_excel", "file.xlsx")])
 def test_parquet_and_workbooks_give_the_clean_result(tmp_path, writer, name):
     getattr(pd.read_csv(io.StringIO(CLEAN)), writer)(tmp_path / name)
     (run,) = read_predictions(tmp_path / name).models[""]
-    assert (run.y.tolist(), run.margin.tolist()) == ([1, 0, 1], [-1.75, 1234.25, 2.125])
+    assert (run.y.tolist(), run.said.margin.tolist()) == ([1, 0, 1], [-1.75, 1234.25, 2.125])
 
 
 @pytest.mark.parametrize(
