@@ -30,3 +30,13 @@ def pitfalls_code(conv: str) -> dict[str, Architecture]:
 def cgp(name: str, *lacks: str) -> dict[str, Architecture]:
     """The form of a baseline in CGP, another project by Gapformer's first author."""
     return {"cgp": Architecture(f"cgp:{name}", lacks=lacks)}
+
+
+def as_built(settings: dict[str, Any]) -> dict[str, Any]:
+    """`settings` with the width and depth that the model really has, for estimates of time and memory."""
+    if settings.get("architecture") in ("pitfalls-graphs", "pitfalls-molecules") and "heads" in settings:
+        return settings | {
+            "hidden": settings["heads"] * settings["hidden"],
+            "layers": max(settings["layers"], 2),
+        }
+    return settings

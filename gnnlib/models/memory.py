@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from gnnlib.models.architectures import as_built
 from gnnlib.models.registry import Entry, Footprint, Settings
 
 PROCESS_BYTES = 500e6  # Python, torch and the compiled kernels
@@ -24,7 +25,7 @@ def estimate_bytes(entry: Entry, settings: Settings, size: Size) -> int:
     """The peak memory of one training run, to within a factor of about two."""
     use = _footprint(entry, settings)
     # A user's model may give a familiar name, such as `hidden`, to a list.
-    settings = {name: value for name, value in settings.items() if isinstance(value, int | float)}
+    settings = {name: value for name, value in as_built(settings).items() if isinstance(value, int | float)}
     hidden, layers, heads = settings.get("hidden", 64), settings.get("layers", 2), settings.get("heads", 1)
     # A batch can hold larger graphs than the average one.
     share = min(1, 2 * settings.get("batch_size", size.graphs) / size.graphs)

@@ -120,6 +120,8 @@ def _gapformer_normalised(name: str, dataset: str, level: str) -> Settings:
 def _pitfalls(name: str, dataset: str, level: str) -> Settings:
     epochs = 2000 if level == "node" else 100 if dataset == "ogbg-molhiv" else 300
     settings = {"hidden": 128, "epochs": epochs} | _PITFALLS.get(name, {})
+    if (name, dataset) == ("sgformer", "ogbn-arxiv"):  # its authors use the norm on large graphs
+        settings["layer_norm"] = True
     if not name:  # a user's model is compared with GCN, so it is trained like GCN
         settings |= {key: _RESIDUAL_STACK[key] for key in ("dropout", "lr", "weight_decay")}
     return settings

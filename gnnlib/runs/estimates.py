@@ -5,6 +5,7 @@ from itertools import chain, product
 from statistics import median
 
 from gnnlib.data.catalog import DATASETS
+from gnnlib.models.architectures import as_built
 from gnnlib.models.registry import Settings
 from gnnlib.runs.spec import Run
 from gnnlib.runs.store import Store
@@ -50,5 +51,5 @@ class Timings:
 
 
 def _work(settings: Settings) -> float:
-    sizes = [settings.get(name) for name in ("epochs", "hidden", "layers")]
+    sizes = [as_built(settings).get(name) for name in ("epochs", "hidden", "layers")]
     return math.prod(max(size, 1) for size in sizes if isinstance(size, int))

@@ -7,6 +7,8 @@ from runs_support import gnnlib
 
 from gnnlib.data.catalog import DATASETS
 from gnnlib.errors import InputError
+from gnnlib.models.memory import Size, estimate_bytes
+from gnnlib.models.registry import MODELS
 from gnnlib.papers import gapformer, pitfalls
 from gnnlib.papers.grids import Plan
 from gnnlib.papers.recipes import HYPOTHESIS, recipe_settings
@@ -109,3 +111,10 @@ def test_a_stand_in_gives_way_to_runs_of_the_official_dataset(tmp_path, monkeypa
         "train", "--model", "gcn", "--dataset", "demo", "--runs", 1, "--set", "epochs=1", "--store", tmp_path
     )
     assert pitfalls._with_stand_ins(["demo"], Store(tmp_path)) == ["demo"]
+
+
+def test_the_wide_gat_is_estimated_at_its_real_size():
+    size = Size(nodes=19252, edges=40578, features=35, stored_features=19252, two_hop_pairs=10**5, graphs=467)
+    wide = settings("gat", "cox2", "pitfalls-code", layers=1)
+    same = settings("gat", "cox2", "pitfalls", layers=2, hidden=1024, heads=8, batch_size=32)
+    assert estimate_bytes(MODELS["gat"], wide, size) == estimate_bytes(MODELS["gat"], same, size)
