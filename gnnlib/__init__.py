@@ -4,19 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gnnlib.api import fit
+    from gnnlib.api import compare, fit
     from gnnlib.audit.report import evaluate
     from gnnlib.data.load import load_dataset
     from gnnlib.models.gapformer import Gapformer
     from gnnlib.models.gapformer_conv import GapformerConv
 
 __version__ = "0.1.0"
-__all__ = ["Gapformer", "GapformerConv", "evaluate", "fit", "load_dataset"]
+__all__ = ["Gapformer", "GapformerConv", "compare", "evaluate", "fit", "load_dataset"]
 
 # Imported on first use, so that reading records or auditing predictions never loads torch.
 _HOMES = {
     "Gapformer": "gnnlib.models.gapformer",
     "GapformerConv": "gnnlib.models.gapformer_conv",
+    "compare": "gnnlib.api",
     "evaluate": "gnnlib.audit.report",
     "fit": "gnnlib.api",
     "load_dataset": "gnnlib.data.load",

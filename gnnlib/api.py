@@ -1,23 +1,29 @@
-"""`gnnlib.fit`: train one model on one dataset, several times."""
+"""`gnnlib.fit` trains one model on one dataset, and `gnnlib.compare` several models on several."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from gnnlib.data.catalog import DATASETS, stand_in_note
 from gnnlib.data.dataset import Dataset
 from gnnlib.errors import InputError, TooLargeError, match_name
 from gnnlib.metrics import METRICS
 from gnnlib.papers.recipes import recipe_note
-from gnnlib.papers.search import SEARCH_RUNS, search_space
+from gnnlib.papers.search import SEARCH_RUNS, check_search, search_space, share_out
 from gnnlib.runs.fitted import Fit
-from gnnlib.runs.identity import Source, identify, locate
+from gnnlib.runs.identity import ModelSpec, Source, identify, locate
 from gnnlib.runs.spec import Cell
-from gnnlib.runs.store import SCRATCH_STORE
+from gnnlib.runs.store import SCRATCH_STORE, Store
 from gnnlib.runs.survey import Survey
 from gnnlib.runs.workers.jobs import Reply
 from gnnlib.runs.workers.scheduler import Grid
+
+if TYPE_CHECKING:
+    from gnnlib.report.comparison import Comparison
 
 WORKERS_PAY_OFF = 10  # seconds of training; each worker first spends a few on importing torch
 
@@ -64,7 +70,7 @@ def fit(
     if predictions is not None:
         _check_writable(Path(predictions))
 
-    jobs = 1 if jobs is None and _is_quick(cell, dataset) else jobs
+    jobs = 1 if jobs is None and _is_quick([cell]) else jobs
     with Grid(store or SCRATCH_STORE, jobs=jobs, threads=threads, device=device) as grid:
         if predictions is None:
             grid.train([cell])
@@ -86,6 +92,131 @@ def fit(
         made = [(s, dataset.split(s), r.logits) for s, r in replies.items() if r and r.logits is not None]
         write_predictions(Path(predictions), dataset, spec.name, made)
     return result
+
+
+def compare(
+    models: Any,
+    data: Any,
+    *,
+    runs: int = 3,
+    seed: int = 0,
+    recipe: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    tune: int | None = None,
+    search: Mapping[str, Iterable[Any]] | None = None,
+    select: str | None = None,
+    store: str | Path | None = None,
+    jobs: int | None = None,
+    threads: int = 1,
+    device: str = "cpu",
+    **more_settings: Any,
+) -> "Comparison":
+    """Train each of `models` on the same splits with the same budget, and set the first against the others.
+
+    `data` is a dataset or a list of them. Models, datasets and keywords are as `fit` takes them, and the two
+    share their records. A setting, or a name in `search`, goes to the models that have it. An option of a
+    user's model goes to hers alone, unless it is `hidden`, `layers` or `dropout`.
+
+    The result has `scores` and `differences`, two DataFrames, and `to_latex()`. A model that crashes,
+    diverges or does not fit in memory gets a cell that says so.
+    """
+    specs, sources = _distinct_models(models), _distinct_data(data)
+    tasks = [(source.name, source.loaded.level) for source in sources.values()]
+    fixed = share_out({**(settings or {}), **more_settings}, specs, tasks, recipe)
+    searched = share_out(check_search(search), specs, tasks, recipe)
+    cells: dict[str, list[Cell]] = {name: [] for name in sources}
+    for (name, source), spec in product(sources.items(), specs):
+        level, trials = source.loaded.level, 1 if tune is None else tune
+        key = spec.name, level
+        configs = search_space(spec, source.name, level, trials, recipe, fixed[key], searched[key])
+        metric = _metric(select, source.loaded)
+        cells[name].append(Cell(spec, source, configs, runs, SEARCH_RUNS, metric, first_seed=seed))
+
+    every = [cell for own in cells.values() for cell in own]
+    jobs = 1 if jobs is None and _is_quick(every) else jobs
+    with Grid(store or SCRATCH_STORE, jobs=jobs, threads=threads, device=device) as grid:
+        grid.train(every)
+
+    surveys = [Survey(cell, grid.store) for cell in every]
+    for survey in surveys:
+        if not survey.done:
+            error = _failure(
+                Fit(survey, set(grid.replies)), grid.replies[survey.run(survey.chosen, seed).key]
+            )
+            if type(error) is InputError or not any(other.done for other in surveys):
+                raise error
+    notes = [*_partial_shares(fixed, specs, "set"), *_partial_shares(searched, specs, "searched")]
+    notes += filter(None, [recipe_note(recipe), *(stand_in_note(name) for name in sources)])
+    return _comparison(cells, grid.store, notes)
+
+
+def _distinct_models(models: Any) -> list[ModelSpec]:
+    if not isinstance(models, list | tuple) or not models:
+        raise InputError(f"compare takes a list of models, such as [Net, 'gcn'], not {models!r}.")
+    specs = [identify(model) for model in models]
+    names = [spec.name for spec in specs]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"Two of the models are called {twice[0]}. Give each once, under a name of its own.")
+    return specs
+
+
+def _distinct_data(data: Any) -> dict[str, Source]:
+    """Each dataset by its name in the table. Graphs that share a name, as all PyG's do, are numbered."""
+    if isinstance(data, list | tuple) and not data:
+        raise InputError("compare needs a dataset, or a list with at least one.")
+    if not isinstance(data, list | tuple) or _is_one_dataset(data):
+        data = [data]
+    sources = [_loaded(each) for each in data]
+    names = [source.name for source in sources]
+    return {
+        name if names.count(name) == 1 else f"{name}-{names[: index + 1].count(name)}": sources[index]
+        for index, name in enumerate(names)
+    }
+
+
+def _is_one_dataset(items: list | tuple) -> bool:
+    """Whether these are the graphs of one graph task, or the two tables of one graph."""
+
+    def is_table(item: Any) -> bool:
+        is_file = isinstance(item, str | Path) and os.path.isfile(item)
+        return hasattr(item, "iloc") or (is_file and Path(item).suffix != ".npz")
+
+    def is_labelled_whole(item: Any) -> bool:
+        label = getattr(item, "y", None)
+        return label is not None and math.prod(getattr(label, "shape", ())) == 1
+
+    return all(map(is_labelled_whole, items)) or (len(items) == 2 and all(map(is_table, items)))
+
+
+def _partial_shares(
+    shares: Mapping[tuple[str, str], Mapping], specs: list[ModelSpec], verb: str
+) -> list[str]:
+    """A sentence for each setting that went to only some of the models."""
+    sentences = []
+    for name in dict.fromkeys(name for share in shares.values() for name in share):
+        takers = {model for (model, _), share in shares.items() if name in share}
+        if len(takers) < len(specs):
+            labels = ", ".join(spec.entry.label for spec in specs if spec.name in takers)
+            sentences.append(f"{name} was {verb} only for {labels}.")
+    return sentences
+
+
+def _comparison(cells: Mapping[str, list[Cell]], store: Store, notes: list[str]) -> "Comparison":
+    # Imported here, since `fit` needs none of pandas, scipy's statistics and matplotlib.
+    import pandas as pd
+
+    from gnnlib.report.comparison import Comparison
+    from gnnlib.runs.collect import choose, collect
+
+    states, runs = [], []
+    for name, own in cells.items():
+        results, metric = collect(own, store=store.root), own[0].metric
+        counts = [len(cell.configs) for cell in own]
+        chosen = [cell.configs[Survey(cell, store).chosen] for cell in own]
+        states.append(results.cells.assign(dataset=name, metric=metric, candidates=counts, settings=chosen))
+        runs.append(choose(results.runs, metric).assign(dataset=name))
+    labels = {name: info.label for name, info in DATASETS.items()}
+    return Comparison(pd.concat(states, ignore_index=True), pd.concat(runs, ignore_index=True), labels, notes)
 
 
 def _loaded(data: Any) -> Source:
@@ -118,10 +249,13 @@ def _check_writable(path: Path) -> None:
         )
 
 
-def _is_quick(cell: Cell, dataset: Dataset) -> bool:
-    count = cell.runs + (len(cell.configs) - 1) * len(cell.search_seeds)
-    epoch = 3e-3 + 5e-6 * dataset.num_nodes  # seconds, roughly, for a small model
-    return count == 1 or count * cell.configs[0]["epochs"] * epoch < WORKERS_PAY_OFF
+def _is_quick(cells: list[Cell]) -> bool:
+    runs, seconds = 0, 0.0
+    for cell in cells:
+        count = cell.runs + (len(cell.configs) - 1) * len(cell.search_seeds)
+        epoch = 3e-3 + 5e-6 * cell.dataset.loaded.num_nodes  # seconds, roughly, for a small model
+        runs, seconds = runs + count, seconds + count * cell.configs[0]["epochs"] * epoch
+    return runs == 1 or seconds < WORKERS_PAY_OFF
 
 
 def _failure(result: Fit, reply: Reply) -> Exception:

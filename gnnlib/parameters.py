@@ -28,7 +28,8 @@ def parse(name: str, value: Any, default: Any) -> Any:
     if default is None and (value is None or str(value).strip().lower() in ("", "none")):
         return None
     if name in ("datasets", "models"):
-        return [str(item) for item in parse_list(name, value)]
+        items = parse_list(name, value) if isinstance(value, str | list | tuple) else [value]
+        return [item if name == "models" and callable(item) else str(item) for item in items]
     if name in ("runs", "epochs", "jobs"):
         return parse_value(name, value, 1)
     if name == "profile":

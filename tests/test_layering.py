@@ -39,7 +39,7 @@ LAYERS = {
     "parameters": {"runs.spec", *REGISTRY},
     "notebook": {"parameters", "runs", "report"},
     "rebuild": {"parameters", "papers", "runs", "report"},
-    "api": {"papers", "runs", "data", "metrics"},
+    "api": {"papers", "report", "runs", "data", "metrics"},
     "bench": {"papers", "runs", "training", "models", "ops", "data", "report", "metrics", *GRAPHS},
 }
 TOP = {"__init__", "__main__", "cli", "commands"}

@@ -14,6 +14,7 @@ class Info:
     metric: str = "accuracy"  # the one that is customarily reported
     stands_in_for: str | None = None  # the name of the official dataset, of which this one is a part
     caveat: str = ""  # what a reader of a stand-in's scores must know
+    edge_features: bool = False
 
     @property
     def fixed_splits(self) -> int:
@@ -78,7 +79,14 @@ DATASETS: dict[str, Info] = {
     "minesweeper": Info("Minesweeper", "node", 2, 10, "ea0704825d268460", _PLATONOV, "auroc"),
     "tolokers": Info("Tolokers", "node", 2, 10, "eab36a13ec6b3fe4", _PLATONOV, "auroc"),
     "ogbg-molhiv": Info(
-        "ogbg-molhiv", "graph", 2, 1, "77007317e69ce70f", "Wu et al. 2018; Hu et al. 2020", "auroc"
+        "ogbg-molhiv",
+        "graph",
+        2,
+        1,
+        "77007317e69ce70f",
+        "Wu et al. 2018; Hu et al. 2020",
+        "auroc",
+        edge_features=True,
     ),
     "cox2": Info("COX2", "graph", 2, STRATIFIED["graph"], "99c3f9330b80b16b", _COX2, "auroc"),
     "collab": Info("COLLAB", "graph", 3, STRATIFIED["graph"], "3d7188866dc805e7", _COLLAB),

@@ -7,11 +7,11 @@ from functools import cache
 from typing import Any
 
 from gnnlib.data.catalog import DATASETS
-from gnnlib.errors import match_name
+from gnnlib.errors import InputError, match_name
 from gnnlib.models.registry import MODELS
 from gnnlib.papers.recipes import recipe_settings
 from gnnlib.parameters import PROFILES
-from gnnlib.runs.identity import model_entry
+from gnnlib.runs.identity import ClassName, identify, model_entry
 from gnnlib.runs.spec import Cell
 
 LABELS = {name: info.label for name, info in DATASETS.items()}
@@ -84,10 +84,24 @@ def make_cell(
     )
 
 
-def pick_models(given: Sequence[str] | None, default: Sequence[str]) -> list[str]:
-    """Registry names or "package.module:Class". The word "default" stands for the grid's own models."""
-    names = _expand(given, default)
-    return list(dict.fromkeys(name if ":" in name else match_name(name, MODELS, "model") for name in names))
+def pick_models(given: Sequence[Any] | None, default: Sequence[str]) -> list[str]:
+    """The names of models that are given as registry names, as "package.module:Class" or as classes.
+
+    The word "default" stands for the grid's own models.
+    """
+    names: dict[str, str] = {}
+    for name in map(_model_name, _expand(given, default)):
+        first = names.setdefault(name, name)
+        if isinstance(name, ClassName) and identify(first).revision != identify(name).revision:
+            raise InputError(f"Two different classes are both called {name}. Rename one of them.")
+    return list(names)
+
+
+def _model_name(model: Any) -> str:
+    if isinstance(model, str):
+        return model if ":" in model else match_name(model, MODELS, "model")
+    spec = identify(model)
+    return ClassName.of(spec.module) if spec.module else spec.name
 
 
 def pick_datasets(given: Sequence[str] | None, default: Sequence[str]) -> list[str]:
@@ -99,7 +113,7 @@ def pick_datasets(given: Sequence[str] | None, default: Sequence[str]) -> list[s
     return list(dict.fromkeys(map(resolve, _expand(given, default))))
 
 
-def _expand(given: Sequence[str] | None, default: Sequence[str]) -> list[str]:
+def _expand(given: Sequence[Any] | None, default: Sequence[str]) -> list[Any]:
     return [name for each in given or ["default"] for name in (default if each == "default" else [each])]
 
 

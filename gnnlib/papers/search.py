@@ -1,14 +1,17 @@
 """A seeded random search that gives every model the same budget."""
 
 import random
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any, TypeVar
 
-from gnnlib.errors import InputError
+from gnnlib.errors import InputError, match_name
 from gnnlib.models.registry import Entry, Settings
-from gnnlib.models.settings import read_setting
+from gnnlib.models.settings import NEED_WEIGHTS, read_setting
 from gnnlib.papers.recipes import recipe_settings
-from gnnlib.runs.identity import identify, model_entry
+from gnnlib.runs.identity import ModelSpec, identify, model_entry
+
+T = TypeVar("T")
 
 SEARCH_RUNS = 3  # the seeds on whose validation data a candidate is judged
 
@@ -89,6 +92,30 @@ def search_space(
     if added and refusal and len(candidates) == 1:
         raise InputError(f"No candidate of the search can be built. {refusal}")
     return tuple(candidates)
+
+
+def share_out(
+    given: Mapping[str, T], models: Sequence[ModelSpec], tasks: Sequence[tuple[str, str]], recipe: str | None
+) -> dict[tuple[str, str], dict[str, T]]:
+    """For each model's name and each level, the part of `given` that it takes in a comparison.
+
+    `tasks` has each dataset's name and level. A setting goes to every model that has it, but an option of a
+    user's model stays hers, unless it is in `SHARED`: her `alpha` is not GCNII's.
+    """
+    known: dict[tuple[str, str], set[str]] = {}
+    for model, (dataset, level) in product(models, tasks):
+        names = set(recipe_settings(model_entry(model), dataset, level, recipe))
+        known[model.name, level] = names if model.entry.has_weights else names - set(NEED_WEIGHTS)
+    every = sorted(set().union(*known.values()))
+    own = {model.name for model in models if model.entry.own}
+    hers = {name for model in models if model.entry.own for name in model.entry.options} - set(SHARED)
+    shares: dict[tuple[str, str], dict[str, T]] = {key: {} for key in known}
+    for asked, value in given.items():
+        name = asked if asked in every else match_name(asked, every, "setting")
+        for (model_name, level), names in known.items():
+            if name in names and (model_name in own or name not in hers):
+                shares[model_name, level][name] = value
+    return shares
 
 
 def _added_values(entry: Entry, defaults: Settings, search: Any) -> dict[str, list[Any]]:

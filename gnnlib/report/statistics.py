@@ -58,7 +58,9 @@ def pair(first: pd.DataFrame, second: pd.DataFrame, column: str, *, on: Sequence
     return pairs.drop(columns="split_checksum_rival").dropna(subset="difference")
 
 
-def intervals(pairs: pd.DataFrame, by: Sequence[str] = ("dataset",), *, family: int = 0) -> pd.DataFrame:
+def intervals(
+    pairs: pd.DataFrame, by: Sequence[str] = ("dataset",), *, family: int = 0, p_values: bool = False
+) -> pd.DataFrame:
     """A row per group of `by`: `runs`, the mean `difference`, and its interval from `low` to `high`.
 
     The intervals hold together with 95% confidence (Bonferroni), over the rows or over `family` comparisons.
@@ -66,6 +68,7 @@ def intervals(pairs: pd.DataFrame, by: Sequence[str] = ("dataset",), *, family: 
     gives one row for the average of everything. `runs` is the fewest on any dataset. An average leaves out
     models with fewer runs on a dataset than others have, and datasets with under three runs; a group with
     no other has no interval. Unless the rows are by dataset, `datasets` names those that count.
+    `p_values` adds the two-sided `p`, and `p_adjusted`, which is below 0.05 where the interval excludes zero.
     """
     groups = list(pairs.groupby(list(by), sort=False)) if by else [((), pairs)] * (len(pairs) > 0)
     rows = [(*key, *_estimate(group)) for key, group in groups]
@@ -74,6 +77,10 @@ def intervals(pairs: pd.DataFrame, by: Sequence[str] = ("dataset",), *, family: 
     comparisons = max(family, int(table["error"].notna().sum()), 1)
     reach = table["error"] * stats.t.isf((1 - CONFIDENCE) / 2 / comparisons, table["freedom"].to_numpy())
     table["low"], table["high"] = table["difference"] - reach, table["difference"] + reach
+    if p_values:
+        t = (table["difference"].abs() / table["error"]).fillna(0)  # equal scores give 0 / 0
+        table["p"] = 2 * stats.t.sf(t.to_numpy(), table["freedom"].to_numpy())
+        table["p_adjusted"] = (comparisons * table["p"]).clip(upper=1)
     return table.drop(columns=["error", "freedom", *["datasets"] * ("dataset" in by)])
 
 

@@ -3,7 +3,7 @@
 import html
 import math
 import string
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +30,7 @@ class Table:
     frame: pd.DataFrame
     notes: Sequence[str] = ()
     digits: int = 2
+    bold: Collection[tuple[int, int]] = ()  # the row and the column of each cell that is set in bold
 
     def _rows(self) -> list[list[str]]:
         """The heading, then each row, as text."""
@@ -42,7 +43,7 @@ class Table:
 
     def _repr_html_(self) -> str:
         notes = "<br>\n".join(map(html.escape, self.notes))
-        return html_table(self._rows()) + (f"<p><small>{notes}</small></p>" if notes else "")
+        return html_table(self._rows(), bold=self.bold) + (f"<p><small>{notes}</small></p>" if notes else "")
 
     def to_csv(self) -> str:
         head, *body = self._rows()
@@ -50,8 +51,10 @@ class Table:
 
     def to_latex(self) -> str:
         """A `tabular` for the booktabs package, followed by the footnotes."""
-        rows = self._rows()
-        head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in rows)
+        rows = [list(map(_latex, row)) for row in self._rows()]
+        for row, column in self.bold:
+            rows[1 + row][column] = rf"\textbf{{{rows[1 + row][column]}}}"
+        head, *body = (" & ".join(row) + r" \\" for row in rows)
         columns = "l" + "r" * (len(rows[0]) - 1)
         lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
         notes = [rf"\par{{\footnotesize {_latex(note)}}}" for note in self.notes]

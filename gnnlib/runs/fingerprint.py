@@ -25,6 +25,20 @@ def fingerprint(module: type) -> str:
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:12]
 
 
+def reached(module: type) -> list[Any]:
+    """The classes, functions, modules and other objects that the fingerprint of `module` covers."""
+    walk = _Walk(module.__module__.partition(".")[0])
+    list(walk.parts(module))
+    return list(walk.seen.values())
+
+
+def is_library(module_name: str) -> bool:
+    """Whether a module belongs to Python, to gnnlib or to an installed package."""
+    package = module_name.partition(".")[0]
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    return package in sys.stdlib_module_names or package == "gnnlib" or "-packages" in file
+
+
 class _Walk:
     def __init__(self, package: str) -> None:
         self.package = package
@@ -32,10 +46,7 @@ class _Walk:
 
     def is_users(self, module_name: str | None) -> bool:
         package = (module_name or "").partition(".")[0]
-        if package == self.package:
-            return True
-        file = getattr(sys.modules.get(package), "__file__", None) or ""
-        return not (package in sys.stdlib_module_names or package == "gnnlib" or "-packages" in file)
+        return package == self.package or not is_library(package)
 
     def parts(self, value: Any) -> Iterator[str]:
         if isinstance(value, bool | int | float | complex | str | bytes | None):

@@ -1,18 +1,21 @@
 """Which model and which data a run means: a name from the registry or the catalog, or the user's own."""
 
+import hashlib
 import importlib
-import inspect
 import os
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from gnnlib.data.catalog import DATASETS
 from gnnlib.errors import InputError, match_name
-from gnnlib.models.registry import BOTH, MODELS, Entry, Footprint, Settings
-from gnnlib.models.settings import GRAPH_LEVEL, TRAINING, TRAINING_REVISION
+from gnnlib.models.registry import BOTH, MODELS, Entry, Footprint
+from gnnlib.models.settings import TRAINING_REVISION
+from gnnlib.models.signatures import constructor_options, forward_arguments
 from gnnlib.runs.fingerprint import fingerprint
+from gnnlib.runs.reloading import Stamps, current_class, refresh, stamps
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,19 @@ class ModelSpec:
     entry: Entry
     revision: list[int | str]  # of the training loop, then of the model
     module: type | None = None
+    files: Stamps = field(default_factory=dict, compare=False, repr=False)  # those that define `module`
+
+
+class ClassName(str):
+    """The name that records give a user's class. It carries the class, which may not be importable."""
+
+    module: type
+
+    @classmethod
+    def of(cls, module: type) -> "ClassName":
+        name = cls(f"{module.__module__}:{module.__qualname__}")
+        name.module = module
+        return name
 
 
 @dataclass(frozen=True)
@@ -34,12 +50,18 @@ class Source:
     metric: str
     origin: list[str] | None = None  # the flags that name a user's files; [] for a graph given in memory
     loaded: Any = field(default=None, compare=False, repr=False)
+    copy: str | None = None  # tells apart loaded graphs that differ only in the values on their edges
 
 
 def identify(model: str | type | ModelSpec) -> ModelSpec:
-    """The model meant by a registry name, by `package.module:Class`, or by a class."""
+    """The model meant by a registry name, by `package.module:Class`, or by a class.
+
+    If the files of a user's class have been edited since they were imported, they are loaded anew.
+    """
     if isinstance(model, ModelSpec):
         return model
+    if isinstance(model, ClassName):
+        model = model.module
     if isinstance(model, str) and ":" not in model:
         name = match_name(model, MODELS, "model")
         return ModelSpec(name, MODELS[name], [TRAINING_REVISION, MODELS[name].revision])
@@ -51,10 +73,11 @@ def identify(model: str | type | ModelSpec) -> ModelSpec:
         raise InputError(
             f"A model is a name or an nn.Module class, not {given}: each run builds its own from the class."
         )
-    name = f"{module.__module__}:{module.__qualname__}"
+    module = current_class(module)
+    name = str(ClassName.of(module))
     path = name.replace(":", ".")
-    entry = Entry(module.__name__, path, _options(module), {}, BOTH, Footprint(edge=2), own=True)
-    return ModelSpec(name, entry, [TRAINING_REVISION, fingerprint(module)], module)
+    entry = Entry(module.__name__, path, constructor_options(module), {}, BOTH, Footprint(edge=2), own=True)
+    return ModelSpec(name, entry, [TRAINING_REVISION, fingerprint(module)], module, stamps(module))
 
 
 def model_entry(model: str | type | ModelSpec) -> str | Entry:
@@ -63,12 +86,43 @@ def model_entry(model: str | type | ModelSpec) -> str | Entry:
     return spec.entry if spec.module else spec.name
 
 
+def matched(model: ModelSpec, data: Source) -> tuple[ModelSpec, Source]:
+    """A model and its data as the records of their runs know them, which depends on what the model reads.
+
+    A dataset's checksum covers only what our models read. The values on its edges join the checksum for a
+    user's model that asks for them, so other weights make another run for that model alone.
+    """
+    reads = forward_arguments(model.module) if model.module else {}
+    if data.loaded is None:
+        has_features = data.name in DATASETS and DATASETS[data.name].edge_features
+    else:
+        dataset, graph = data.loaded, data.loaded.loaded
+        has_features = graph.edge_attr is not None
+        if graph.edge_data:
+            read = [name for name in graph.edge_data if name in reads]
+            data = replace(data, checksum=_joined(dataset, read), copy=_joined(dataset, graph.edge_data))
+    if has_features and "edge_attr" in reads:
+        # Version 0.1.0 had these features in the checksum but never passed them, so its records are stale.
+        model = replace(model, revision=[*model.revision[:-1], f"{model.revision[-1]}+edge_attr"])
+    return model, data
+
+
+def _joined(dataset: Any, names: Iterable[str]) -> str:
+    """The dataset's checksum, together with those of the edge values in `names`."""
+    parts = [f"{name}={dataset.edge_checksums[name]}" for name in sorted(names)]
+    if not parts:
+        return dataset.checksum
+    return hashlib.sha256(" ".join([dataset.checksum, *parts]).encode()).hexdigest()[:16]
+
+
 def _import_class(path: str) -> Any:
     module_name, _, class_name = path.partition(":")
     if os.getcwd() not in sys.path:  # an installed command does not look in the current folder by itself
         sys.path.append(os.getcwd())
     try:
+        importlib.invalidate_caches()  # the file may be newer than Python's listing of its folder
         found: Any = importlib.import_module(module_name)
+        refresh(found)
         for part in class_name.split("."):
             found = getattr(found, part)
     except Exception as error:  # importing runs the user's code, which can raise anything
@@ -77,26 +131,6 @@ def _import_class(path: str) -> Any:
             "Name it as package.module:Class, installed or in the current folder."
         ) from error
     return found
-
-
-def _options(module: type) -> Settings:
-    """The constructor's keyword defaults that a record can hold."""
-    signature = inspect.signature(module)
-    try:
-        sizes = signature.bind(1, 1).arguments
-    except TypeError as error:
-        raise InputError(
-            f"{module.__name__} must be built as {module.__name__}(d_in, d_out), "
-            f"with a default for any other argument: {error}."
-        ) from error
-    options: Settings = {}
-    for name, parameter in signature.parameters.items():
-        value = parameter.default
-        taken = name in sizes or name in TRAINING or name in GRAPH_LEVEL
-        if not taken and isinstance(value, bool | int | float | str | None):
-            fraction = "dropout" in name or parameter.annotation in (float, "float")
-            options[name] = float(value) if fraction and type(value) is int else value
-    return options
 
 
 def locate(dataset: Any) -> Source:

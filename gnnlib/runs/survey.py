@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gnnlib.runs.identity import identify, locate
+from gnnlib.runs.identity import identify, locate, matched
 from gnnlib.runs.records import STATISTICS, STATISTICS_REVISION, Record, current, selection, statistics_key
 from gnnlib.runs.spec import Cell, Run, active, digest
 from gnnlib.runs.store import Store
@@ -48,7 +48,8 @@ class Survey:
     """An identified cell, and its records at this moment."""
 
     def __init__(self, cell: Cell, store: Store) -> None:
-        self.cell, self.model, self.data = cell, cell.model, cell.dataset
+        self.cell = cell
+        self.model, self.data = matched(cell.model, cell.dataset)
         self.statistics = stored_statistics(store, self.data.name) if self.data.origin is None else None
         if self.data.checksum is None and self.statistics and self.statistics["state"] == "done":
             self.data = replace(self.data, checksum=self.statistics["values"]["checksum"])

@@ -13,7 +13,7 @@ from gnnlib.data.load import load_dataset
 from gnnlib.errors import InputError, MissingDataError, WrongDataError
 from gnnlib.metrics import scores
 from gnnlib.models.settings import NEUTRAL
-from gnnlib.runs.identity import Source, identify
+from gnnlib.runs.identity import ModelSpec, Source, identify, matched
 from gnnlib.runs.records import Record, pack, selection
 from gnnlib.runs.spec import Run, run_key
 from gnnlib.runs.store import Store
@@ -109,17 +109,20 @@ def _recall(record: Record) -> tuple[Run, Dataset]:
     except InputError as error:
         cause = error.__cause__ or error
         raise Unverifiable(f"the model {record['model']} is not at hand ({cause})") from None
+    # The revision of a user's model depends on the data. That of ours does not, so no data need be loaded.
+    if not model.module and model.revision != record["revision"]:
+        raise Unverifiable(f"the records of {model.name} are stale")
+    model, source = _data_of(record, model)
     if model.revision != record["revision"]:
         raise Unverifiable(f"the records of {model.name} are stale")
-    dataset = _data_of(record)
-    source = Source(record["dataset"], record["data"], record["metric"])
+    dataset = source.loaded
     run = Run(model, source, NEUTRAL | record["settings"], record["seed"])
     if too_large(run, dataset.size(), machine.free_memory())[1]:
         raise Unverifiable(f"{model.name} on {record['dataset']} needs more memory than there is")
     return run, dataset
 
 
-def _data_of(record: Record) -> Dataset:
+def _data_of(record: Record, model: ModelSpec) -> tuple[ModelSpec, Source]:
     """A wrong copy of a named dataset is a failure. A user's own files may change or go, as she likes."""
     name = record["dataset"]
     origin = record.get("origin", ["--dataset", name])
@@ -130,8 +133,9 @@ def _data_of(record: Record) -> Dataset:
         raise Unverifiable(str(dataset).removesuffix("."))
     if not isinstance(dataset, Dataset):
         raise Unverifiable(f"the data of {name} are not at hand")
-    if dataset.checksum == record["data"]:
-        return dataset
+    model, source = matched(model, Source(name, dataset.checksum, record["metric"], loaded=dataset))
+    if source.checksum == record["data"]:
+        return model, source
     if "origin" in record:
         raise Unverifiable(f"the files of {name} have changed since")
     raise WrongDataError(f"this copy of {name} has the checksum {dataset.checksum}, not {record['data']}")

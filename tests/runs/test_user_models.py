@@ -10,6 +10,7 @@ from types import ModuleType
 import pytest
 import torch
 from runs_support import cell, gnnlib, stored_runs, train
+from torch_geometric.data import Data
 
 import gnnlib as library
 from gnnlib.api import TrainingError
@@ -54,13 +55,21 @@ def in_a_cell(source):
 
 def test_the_manuals_ten_lines_run(tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs" / "your-model.md").read_text()
-    ten_lines, in_a_table = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    ten_lines, for_graphs, compared, in_a_table = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert len([line for line in ten_lines.splitlines() if line]) <= 10
     monkeypatch.chdir(tmp_path)
     notebook = ModuleType("notebook")
     monkeypatch.setitem(sys.modules, "notebook", notebook)
     exec(ten_lines, vars(notebook))
     assert notebook.result.mean["accuracy"] > 0.6 and len(stored_runs(tmp_path / "gnnlib-runs")) == 3
+
+    exec(compared, vars(notebook))
+    assert len(notebook.table.differences) == 1 and r"\textbf" in notebook.latex
+
+    exec(for_graphs, vars(notebook))
+    shared = {"edge_index": torch.tensor([[0], [1]]), "edge_attr": torch.ones(1, 3)}
+    graphs = [Data(x=torch.full((2, 1), i / 30), y=i % 3, **shared) for i in range(30)]
+    assert not library.fit(notebook.Molecules, graphs, runs=1, epochs=2).failures
 
     exec(in_a_table, vars(notebook))
     checksums = notebook.results.runs.groupby("model")["split_checksum"].apply(frozenset)

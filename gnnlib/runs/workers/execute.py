@@ -16,9 +16,10 @@ from gnnlib.data.statistics import statistics
 from gnnlib.display import duration
 from gnnlib.errors import InputError, MissingDataError, WrongDataError
 from gnnlib.models.base import Model, build
-from gnnlib.models.external import External
+from gnnlib.models.external import build_external
 from gnnlib.runs.identity import identify
 from gnnlib.runs.records import pack, run_record, statistics_record
+from gnnlib.runs.reloading import same_class
 from gnnlib.runs.spec import Run
 from gnnlib.runs.workers import machine
 from gnnlib.runs.workers.jobs import TIMED_EPOCHS, Job, Reply
@@ -107,15 +108,16 @@ def rounded(losses: list[float]) -> list[float]:
 
 def _dataset(job: Job) -> Dataset:
     data = job.run.data
-    dataset = _datasets.pop(data.checksum, None) or data.loaded
+    name = data.copy or data.checksum
+    dataset = _datasets.pop(name, None) or data.loaded
     if dataset is None:
         dataset = cloudpickle.loads(job.packed) if job.packed else load_dataset(data.name)
-    if dataset.checksum != data.checksum:
+    if data.copy is None and dataset.checksum != data.checksum:  # a copy comes from the caller
         raise WrongDataError(
             f"This copy of {data.name} differs from the one that the store's records were made on: its "
             f"checksum is {dataset.checksum}, not {data.checksum}. To go on with it, name another store."
         )
-    _datasets[data.checksum] = dataset
+    _datasets[name] = dataset
     if len(_datasets) > DATASETS_KEPT:
         del _datasets[next(iter(_datasets))]
     return dataset
@@ -135,14 +137,13 @@ def train_run(
     settings, split = run.settings, dataset.split(run.seed)
     graph = dataset.graph(settings["symmetrise"])
     d_in, d_out = dataset.num_features, dataset.num_classes
+    module = run.model.module and same_class(run.model.module, run.model.files)
 
     def make_model() -> Model:
         model: Model
-        if run.model.module:
-            module = run.model.module(
-                d_in, d_out, **{name: settings[name] for name in run.model.entry.options}
-            )
-            model = External(module, settings.get("readout", "none"))
+        if module:
+            own = {name: settings[name] for name in run.model.entry.options}
+            model = build_external(module, own, d_in, d_out, graph, settings.get("readout", "none"))
         else:
             d_edge = 0 if graph.edge_attr is None else graph.edge_attr.shape[1]
             model = build(run.model.entry, settings, d_in, d_out, d_edge)

@@ -210,12 +210,13 @@ class Grid(ExitStack):
         data = job.run.data
         if data.loaded is None or not self.pool.remote:
             return job
-        if data.checksum not in self._packed:
+        name = data.copy or data.checksum
+        if name not in self._packed:
             import cloudpickle
 
-            self._packed[data.checksum] = cloudpickle.dumps(data.loaded)
+            self._packed[name] = cloudpickle.dumps(data.loaded)
         run = replace(job.run, data=replace(data, loaded=None))
-        return replace(job, run=run, packed=self._packed[data.checksum])
+        return replace(job, run=run, packed=self._packed[name])
 
     def _finish(self, future: Future) -> bool:
         """Store a job's outcome, or queue it for its second and last try."""

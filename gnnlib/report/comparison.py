@@ -1,0 +1,198 @@
+"""What `gnnlib.compare` returns: several models' scores on the same splits, and how far they differ."""
+
+from collections.abc import Mapping, Sequence
+from html import escape
+
+import numpy as np
+import pandas as pd
+
+from gnnlib.metrics import LABELS, METRICS
+from gnnlib.report.statistics import FAILS, HOLDS, MIN_RUNS, UNTESTED, describe, intervals, pair, verdicts
+from gnnlib.report.style import model_label
+from gnnlib.report.tables import Table, mean_sd, why_empty
+
+POINTS = ["difference", "low", "high"]
+VERDICTS = {HOLDS: "ahead", FAILS: "behind", UNTESTED: "too few runs"}
+TIE = "†"
+
+
+class Comparison:
+    """A comparison of models. It shows as two tables in a notebook or a terminal.
+
+    `scores` has a row for each model and dataset. `differences` has a row for the first model against each
+    other one on each dataset. `runs` has a row for each finished run of each chosen candidate.
+    Scores and differences are fractions there, and per cent and points where they are shown.
+    """
+
+    def __init__(
+        self, cells: pd.DataFrame, runs: pd.DataFrame, labels: Mapping[str, str], notes: Sequence[str] = ()
+    ) -> None:
+        """`cells` and `runs` are from `Results.cells` and `choose`. `labels` has the datasets' printed names.
+
+        Each cell also has its `metric`, its number of `candidates` and the chosen `settings`.
+        """
+        self.runs = runs
+        self._cells, self._labels, self._notes = cells, labels, notes
+        self._models = _printed_names(list(cells["model"].unique()))
+        own_scores = [run[f"test_{run['selected_by']}"] for run in runs.to_dict("records")]
+        self._scored = runs[["model", "dataset", "seed", "split_checksum"]].assign(score=own_scores)
+        self.scores = self._with_ranks(self._summary())
+        self.differences = self._first_against_others()
+
+    def to_latex(self, digits: int = 2) -> str:
+        """The table of scores as a booktabs `tabular`, with the best in bold and a dagger on each tie."""
+        return self._score_table(digits).to_latex()
+
+    def __repr__(self) -> str:
+        tables = [f"{title}\n{table!r}" for title, table in self._tables(best_mark=" *")]
+        return "\n\n".join(tables)
+
+    def _repr_html_(self) -> str:
+        return "".join(f"<p>{escape(title)}</p>{table._repr_html_()}" for title, table in self._tables())
+
+    def _summary(self) -> pd.DataFrame:
+        keys = ["model", "dataset"]
+        scores = self._scored.groupby(keys)["score"].agg(mean="mean", sd="std")
+        means = self.runs.groupby(keys)[[f"test_{name}" for name in METRICS]].mean()
+        means.columns = pd.Index(METRICS)
+        columns = [
+            *keys,
+            "metric",
+            "mean",
+            "sd",
+            "runs",
+            *METRICS,
+            "candidates",
+            "settings",
+            "state",
+            "reason",
+        ]
+        return self._cells.join(scores, on=keys).join(means, on=keys)[columns]
+
+    def _with_ranks(self, scores: pd.DataFrame) -> pd.DataFrame:
+        """`scores` with `best`, and `tied` for the models that are not clearly behind the best."""
+        # A model that lost some runs has its mean from other splits, so that mean cannot win.
+        complete = scores["runs"] == scores.groupby("dataset")["runs"].transform("max")
+        means = scores["mean"].where(complete).round(12)
+        best = means == means.groupby(scores["dataset"]).transform("max")
+        leads = self._leads(scores[best].drop_duplicates("dataset"))
+        beaten = leads.loc[verdicts(leads) == HOLDS, ["model_rival", "dataset"]]
+        behind = pd.MultiIndex.from_frame(scores[["model", "dataset"]]).isin(pd.MultiIndex.from_frame(beaten))
+        scores.insert(6, "best", best)
+        scores.insert(7, "tied", scores["mean"].notna() & ~best & ~behind)
+        return scores
+
+    def _leads(self, leaders: pd.DataFrame) -> pd.DataFrame:
+        """The paired lead, in points, of each dataset's row in `leaders` over the other models there."""
+        pairs = pair(self._scored.merge(leaders[["model", "dataset"]]), self._scored, "score")
+        pairs = pairs[pairs["model"] != pairs["model_rival"]]
+        return intervals(pairs, ["model", "model_rival", "dataset"], p_values=True)
+
+    def _first_against_others(self) -> pd.DataFrame:
+        first = self.scores["model"].iloc[0]
+        is_first = self.scores["model"] == first
+        rows = self.scores.loc[~is_first, ["model", "dataset", "metric"]].rename(columns={"model": "rival"})
+        rows.insert(0, "model", first)
+        leads = self._leads(self.scores[is_first]).rename(columns={"model_rival": "rival"})
+        names = dict.fromkeys(["model", "rival", "dataset"], object)  # an empty table has no types of its own
+        table = rows.astype(names).merge(leads.astype(names), how="left")
+        table["runs"] = table["runs"].fillna(0).astype(int)
+        table["verdict"] = [VERDICTS.get(word, word) for word in verdicts(table)]
+        table[POINTS] /= 100
+        return table
+
+    def _tables(self, best_mark: str = "") -> list[tuple[str, Table]]:
+        tables = [("Test scores", self._score_table(2, best_mark))]
+        if len(self.differences):
+            first = self._models[self.scores["model"].iloc[0]]
+            tables.append((f"{first} minus each other model", self._difference_table()))
+        return tables
+
+    def _score_table(self, digits: int, best_mark: str = "") -> Table:
+        models, datasets = list(self._models), list(self.scores["dataset"].unique())
+        wanted = int(self._cells["wanted"].max())
+        grid = [[self._models[model], *("" for _ in datasets)] for model in models]
+        bold, problems = set(), []
+        for row in self.scores.to_dict("records"):
+            line, column = models.index(row["model"]), 1 + datasets.index(row["dataset"])
+            text = mean_sd(100 * row["mean"], 100 * row["sd"], digits)
+            if np.isnan(row["mean"]):
+                text = why_empty(row["state"])
+            elif row["runs"] < wanted:
+                text += f" ({row['runs']} of {wanted} runs)"
+            if row["best"]:
+                text += best_mark
+                bold.add((line, column))
+            grid[line][column] = f"{text} {TIE}" if row["tied"] else text
+            if row["reason"]:
+                problems.append(
+                    f"{self._models[row['model']]} on {self._label(row['dataset'])}: {row['reason']}"
+                )
+        legend = (
+            f"{best_mark.strip() or 'Bold'}: the best mean. {TIE}: not clearly behind it, "
+            "by paired 95% intervals that hold together."
+        )
+        if wanted < MIN_RUNS:
+            legend += f" With fewer than {MIN_RUNS} runs, no model can be shown to be behind."
+        notes = [self._protocol(wanted), legend, *self._budget(), *self._notes, *problems]
+        return Table(pd.DataFrame(grid, columns=["Model", *map(self._label, datasets)]), notes, bold=bold)
+
+    def _protocol(self, runs: int) -> str:
+        by_metric = self.scores.groupby("metric", sort=False)["dataset"].unique()
+        metrics = [LABELS[str(metric)] for metric in by_metric.index]
+        if len(metrics) > 1:
+            places = [", ".join(map(self._label, datasets)) for datasets in by_metric]
+            metrics = [f"{metric} ({names})" for metric, names in zip(metrics, places, strict=True)]
+        over = "one run" if runs == 1 else f"mean ± standard deviation over {runs} runs"
+        return f"{' and '.join(metrics)} in per cent, {over}, selected on validation data."
+
+    def _budget(self) -> list[str]:
+        """How many candidates were tried, and which models had fewer to try."""
+        counts = self.scores.groupby("model", sort=False)["candidates"].min()
+        most = self.scores["candidates"].max()
+        fewer = [
+            f"{self._models[str(model)]} has only {count}" for model, count in counts[counts < most].items()
+        ]
+        if most == 1:
+            return []
+        return ["; ".join([f"Each score is that of the best of {most} candidates", *fewer]) + "."]
+
+    def _difference_table(self) -> Table:
+        rows = self.differences
+        frame = pd.DataFrame(
+            {
+                "Against": rows["rival"].map(self._models),
+                "Dataset": rows["dataset"].map(self._label),
+                "Difference": describe(100 * rows[POINTS]),
+                "Adjusted p": rows["p_adjusted"].map(_p_value),
+                "Verdict": rows["verdict"],
+            }
+        )
+        notes = [
+            "In points, paired by split. The 95% intervals and the p-values allow for the overlap of "
+            "the splits (Nadeau and Bengio) and for the number of rows (Bonferroni)."
+        ]
+        splits = self.runs.groupby("dataset", sort=False)["split_checksum"].nunique()
+        if len(single := splits.index[splits == 1]):
+            notes.append(
+                f"All runs on {', '.join(map(self._label, single))} share a split, so only the seed varies."
+            )
+        return Table(frame, notes)
+
+    def _label(self, dataset: str) -> str:
+        return self._labels.get(dataset, dataset)
+
+
+def _printed_names(models: list[str]) -> dict[str, str]:
+    """Each model's label, or its full name where two share a label."""
+    labels = [model_label(model) for model in models]
+    return {
+        model: label if labels.count(label) == 1 else model
+        for model, label in zip(models, labels, strict=True)
+    }
+
+
+def _p_value(p: float) -> str:
+    if np.isnan(p):
+        return "n/a"
+    return "<0.001" if p < 0.001 else f"{p:.3f}"

@@ -1,0 +1,167 @@
+"""`gnnlib.compare`: its statistics on scores that are given, and the whole way on the demo graph."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from runs_support import stored_runs
+from scipy import stats
+from torch_geometric.data import Data
+
+import gnnlib
+from gnnlib.api import TrainingError
+from gnnlib.errors import InputError
+from gnnlib.metrics import METRICS
+from gnnlib.report.comparison import Comparison
+
+BASE = np.array([0.70, 0.80, 0.75, 0.72, 0.78])
+NOISE = np.array([0.01, -0.02, 0.03, 0.0, -0.01])
+
+
+class Net(torch.nn.Linear):
+    def __init__(self, d_in, d_out, alpha=1.0):
+        super().__init__(d_in, d_out)
+        self.alpha = alpha
+
+    def forward(self, x, edge_index):
+        return self.alpha * super().forward(x)
+
+
+class Broken(Net):
+    def forward(self, x, edge_index):
+        raise RuntimeError("a <bug> in 50% of it")
+
+
+def given(scores, resampled=True):
+    """A comparison of made-up accuracies: a list for each (model, dataset)."""
+    wanted = max(map(len, scores.values()))
+    shared = {"metric": "accuracy", "wanted": wanted, "candidates": 1, "settings": {}, "reason": ""}
+    cells, runs = [], []
+    for (model, dataset), values in scores.items():
+        name = {"model": model, "dataset": dataset}
+        cells.append(name | shared | {"runs": len(values), "state": "done"})
+        for seed, value in enumerate(values):
+            run = {"seed": seed, "split_checksum": str(seed) if resampled else "0", "selected_by": "accuracy"}
+            runs.append(name | run | {f"test_{metric}": value for metric in METRICS})
+    return Comparison(pd.DataFrame(cells), pd.DataFrame(runs), {"texas": "Texas"})
+
+
+def three_models():
+    values = {"me:My_Net": BASE, "gcn": BASE + NOISE, "mlp": BASE - 0.2 + NOISE / 2}
+    return {(model, dataset): values[model] for dataset in ("texas", "tolokers") for model in values}
+
+
+def test_intervals_and_p_values_are_the_corrected_resampled_t_with_bonferroni():
+    scores = three_models()
+    table = given(scores).differences
+    assert len(table) == 4 and set(table["model"]) == {"me:My_Net"}
+    for row in table.itertuples():
+        gaps = BASE - scores[row.rival, row.dataset]
+        share = {"texas": 0.2, "tolokers": 0.25}[row.dataset]
+        error = np.sqrt(gaps.var(ddof=1) * (1 / 5 + share / (1 - share)))
+        p, reach = 2 * stats.t.sf(abs(gaps.mean()) / error, 4), error * stats.t.ppf(1 - 0.025 / 4, 4)
+        expected = [gaps.mean(), gaps.mean() - reach, gaps.mean() + reach, p, min(1, 4 * p)]
+        assert [row.difference, row.low, row.high, row.p, row.p_adjusted] == pytest.approx(expected)
+    assert list(table["verdict"]) == ["too close to call", "ahead"] * 2
+
+
+def test_on_one_split_the_test_is_the_paired_t_test_and_the_table_says_so():
+    table = given({("gcn", "texas"): BASE, ("mlp", "texas"): BASE + 0.05 + NOISE}, resampled=False)
+    (row,) = table.differences.itertuples()
+    assert row.p == pytest.approx(stats.ttest_rel(BASE, BASE + 0.05 + NOISE).pvalue)
+    assert row.verdict == "behind" and "only the seed varies" in repr(table)
+
+
+def test_the_best_is_bold_and_its_ties_are_marked():
+    table = given(three_models())
+    assert list(table.scores["best"]) == [False, True, False] * 2
+    assert list(table.scores["tied"]) == [True, False, False] * 2
+    head, _, *rows = table.to_latex(digits=1).splitlines()[2:7]
+    assert head == r"Model & Texas & tolokers \\"
+    assert [row.split(" & ")[:2] for row in rows] == [
+        [r"My\_Net", r"75.0 $\pm$ 4.1 \dag{}"],
+        ["GCN", r"\textbf{75.2 $\pm$ 3.4}"],
+        ["MLP", r"55.1 $\pm$ 3.7"],
+    ]
+    assert table._repr_html_().count("<b>75.20 ± 3.42</b>") == repr(table).count("75.20 ± 3.42 *") == 2
+
+
+def test_equal_scores_share_the_lead_and_two_runs_decide_nothing():
+    equal = given({("gcn", "texas"): BASE, ("mlp", "texas"): BASE})
+    assert equal.scores["best"].all() and list(equal.differences["p_adjusted"]) == [1]
+    short = given({("gcn", "texas"): BASE[:2], ("mlp", "texas"): BASE[:2] - 0.5})
+    assert short.differences[["low", "p", "p_adjusted"]].isna().all(axis=None)
+    assert list(short.differences["verdict"]) == ["too few runs"] and "fewer than 3 runs" in short.to_latex()
+
+
+def test_a_model_that_lost_runs_cannot_be_best_and_is_paired_on_the_rest():
+    table = given({("gcn", "texas"): BASE, ("mlp", "texas"): BASE[:3] + 0.01 + NOISE[:3]})
+    assert list(table.scores["best"]) == [True, False] and "(3 of 5 runs)" in repr(table)
+    assert table.differences.loc[0, "difference"] == pytest.approx(-0.01 - NOISE[:3].mean())
+
+
+def test_one_model_has_no_differences():
+    table = given({("gcn", "texas"): BASE})
+    assert table.differences.empty and list(table.scores["best"]) == [True] and "minus" not in repr(table)
+
+
+def test_every_model_gets_the_same_splits_and_trials_and_the_scores_of_fit(tmp_path):
+    shared = {"runs": 4, "seed": 1, "epochs": 3, "tune": 2, "store": tmp_path, "select": "macro_f1"}
+    search = {"alpha": [2.0]}
+    table = gnnlib.compare([Net, "gcnii"], "demo", search=search, layers=2, **shared)
+    records = pd.DataFrame(stored_runs(tmp_path))
+    assert list(records.groupby("model").size()) == [7, 7]
+    assert (records.groupby("seed")["split_checksum"].nunique() == 1).all()
+    alphas = records.groupby("model")["settings"].apply(lambda own: sorted({each["alpha"] for each in own}))
+    assert list(alphas) == [[0.2], [1.0, 2.0]]
+    assert "alpha was searched only for Net." in repr(table) and "layers was set only for GCNII." in repr(
+        table
+    )
+
+    fits = [gnnlib.fit(Net, "demo", search=search, **shared), gnnlib.fit("gcnii", "demo", layers=2, **shared)]
+    assert len(stored_runs(tmp_path)) == 14
+    assert list(table.scores["mean"]) == pytest.approx([fit.mean["macro_f1"] for fit in fits])
+    assert list(table.scores["sd"]) == pytest.approx([fit.sd["macro_f1"] for fit in fits])
+    assert list(table.scores["settings"]) == [fit.settings for fit in fits]
+    assert table.differences.loc[0, "difference"] == pytest.approx(-table.scores["mean"].diff()[1])
+
+
+def test_graphs_in_memory_stay_apart_and_a_list_of_labelled_graphs_is_one_dataset(tmp_path):
+    first = gnnlib.load_dataset("demo").to_pyg()
+    second = first.clone().update({"y": first.y % 2})
+    graphs = [
+        Data(x=torch.full((2, 1), i / 30), edge_index=torch.tensor([[0], [1]]), y=i % 3) for i in range(30)
+    ]
+    quick = {"runs": 1, "epochs": 2, "store": tmp_path}
+    table = gnnlib.compare(["mlp", "gcn"], [first, second], **quick)
+    assert list(table.scores["dataset"]) == ["graph-1", "graph-1", "graph-2", "graph-2"]
+    assert list(table.scores["auroc"].isna()) == [True, True, False, False]
+    assert list(gnnlib.compare(["mlp"], graphs, **quick).scores["dataset"]) == ["graph"]
+
+
+def test_a_model_that_fails_gets_a_cell_that_says_why(tmp_path):
+    quick = {"runs": 1, "epochs": 2, "store": tmp_path}
+    table = gnnlib.compare([Broken, "mlp"], "demo", **quick)
+    assert list(table.scores["state"]) == ["failed", "done"] and not table.scores["tied"].any()
+    assert list(table.differences["runs"]) == [0]
+    assert "a &lt;bug&gt; in 50%" in table._repr_html_() and r"50\% of it" in table.to_latex()
+    with pytest.raises(TrainingError, match="<bug>"):
+        gnnlib.compare([Broken], "demo", **quick)
+
+
+@pytest.mark.parametrize(
+    ("models", "data", "keywords", "message"),
+    [
+        ("gcn", "demo", {}, "a list of models"),
+        (["gcn", "GCN"], "demo", {}, "Two of the models"),
+        (["gcn", "graphgps"], "demo", {}, "does not classify nodes"),
+        (["gcn"], [], {}, "needs a dataset"),
+        (["gcn", Net], "demo", {"epoch": 5}, "Did you mean 'epochs'"),
+        (["gcn", Net], "demo", {"search": {"alpha": [1, 2]}}, "add tune=N"),
+        (["gcn", Net], "demo", {"search": {"tau": [1, 2]}, "tune": 2}, "Unknown setting 'tau'"),
+    ],
+)
+def test_bad_input_is_refused_before_any_training(models, data, keywords, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        gnnlib.compare(models, data, store=tmp_path, **keywords)
+    assert stored_runs(tmp_path) == []
