@@ -48,8 +48,8 @@ class Notebook:
         self.stem = self.figures / name
         self.store = Path(self.values["store"] or root / "results").expanduser().resolve()
         self.train: bool = self.values["train"] and not self.values["dry_run"]
-        reads = not (self.values["train"] or self.values["dry_run"])
-        if reads and self.values["store"] and not self.store.is_dir():
+        only_reads = not (self.values["train"] or self.values["dry_run"])
+        if only_reads and self.values["store"] and not self.store.is_dir():
             raise InputError(f"There is no store at {self.store}. Set train to fill a new one.")
         style.use()
 

@@ -19,7 +19,10 @@ HASH_UP_TO = 16 * 2**20  # bytes; a larger file is known by its size and time of
 
 
 def data_root() -> Path:
-    return Path(os.environ.get("GNNLIB_DATA") or user_cache_path("gnnlib")).expanduser()
+    try:
+        return Path(os.environ.get("GNNLIB_DATA") or user_cache_path("gnnlib")).expanduser()
+    except RuntimeError:  # a container may run under an account that has no home folder
+        return Path("gnnlib-data").resolve()
 
 
 def fingerprint(files: Iterable[Path]) -> str:

@@ -11,6 +11,7 @@ import click
 import joblib
 
 from gnnlib.atomic import write
+from gnnlib.display import counted
 from gnnlib.errors import InputError
 from gnnlib.parameters import EXECUTION, OVERRIDES, PROFILES, STANDARD, parse
 from gnnlib.paths import ROOT
@@ -26,7 +27,7 @@ LAST = "beyond/claims"  # it gathers the verdicts that the other notebooks save
 @click.option("--only", metavar="NAME", default="", help="Only the notebooks whose path contains NAME.")
 @click.option("--train", is_flag=True, help="First train what the profile needs and the store lacks.")
 @click.option(
-    "--profile", metavar="|".join(PROFILES), help="What two cores afford, or the papers' protocols."
+    "--profile", metavar="|".join(PROFILES), help="What two cores can afford, or the papers' protocols."
 )
 @click.option("--store", metavar="DIR", help="Read and write this store alone, in place of results/.")
 @click.option("--jobs", metavar="N", help="Runs or notebooks at a time.  [default: one for each core]")
@@ -94,12 +95,13 @@ def read_parameters(
 
 
 def _absolute(value: str) -> str:
-    """A notebook runs in its own folder, where a relative path would point elsewhere."""
-    return str(Path(value).resolve()) if {".", "/"} & set(value) and os.path.exists(value) else value
+    """Make `value` absolute if it is a path, because a notebook runs in its own folder."""
+    looks_like_path = any(mark in value for mark in (".", "/", os.sep))
+    return str(Path(value).resolve()) if looks_like_path and os.path.exists(value) else value
 
 
 def dry_run(paths: Mapping[str, Path], given: Mapping[str, Any]) -> None:
-    """One list for all the notebooks, since they share runs."""
+    """Print the runs that are missing. One list covers all the notebooks, since they share runs."""
     from gnnlib.papers.notebooks import GRIDS, notebook_cells
     from gnnlib.runs.collect import collect
 
@@ -125,9 +127,11 @@ def rebuild(paths: Mapping[str, Path], given: Mapping[str, Any], *, aside: bool)
     train = given.get("train", False)
     if train and given.get("store"):
         Path(given["store"]).mkdir(parents=True, exist_ok=True)
-    failed = [name for names in order for name in names if train and not _train(name, paths[name], given)]
+    failed = []
+    if train:
+        failed = [name for names in order for name in names if not _train(name, paths[name], given)]
 
-    # A saved notebook comes from reading alone, so that it holds no progress bar and nbval can repeat it.
+    # The saved notebook is a second run that only reads, so it has no progress bar and nbval can repeat it.
     shown = {name: value for name, value in given.items() if name not in EXECUTION} if aside else {}
     folder = ROOT / ("build/notebooks" if aside else "notebooks")
     workers = min(given.get("jobs") or joblib.cpu_count(), len(paths), 8)
@@ -139,8 +143,10 @@ def rebuild(paths: Mapping[str, Path], given: Mapping[str, Any], *, aside: bool)
         )
         for name, worked, message in joblib.Parallel(workers, return_as="generator_unordered")(tasks):
             click.echo(f"{'ok' if worked else 'FAILED':>6}  {name}")
-            click.echo(message, err=True, nl=bool(message))
-            failed += [] if worked else [name]
+            if message:
+                click.echo(message, err=True)
+            if not worked:
+                failed.append(name)
     if failed:
         click.echo(f"{len(failed)} of {len(paths)} notebooks failed: {', '.join(failed)}.", err=True)
         return 1
@@ -151,7 +157,7 @@ def rebuild(paths: Mapping[str, Path], given: Mapping[str, Any], *, aside: bool)
 
     place = "build/" if aside else ""
     click.echo(
-        f"\nRebuilt {len(paths)} notebook{'s' * (len(paths) > 1)} from the records in "
+        f"\nRebuilt {counted(len(paths), 'notebook')} from the records in "
         f"{given.get('store') or 'results/'} in {time.monotonic() - start:.0f} s. "
         f"See {place}figures/ and {place}notebooks/."
     )
@@ -164,6 +170,7 @@ def rebuild(paths: Mapping[str, Path], given: Mapping[str, Any], *, aside: bool)
 
 
 def _train(name: str, path: Path, given: Mapping[str, Any]) -> bool:
+    """Run a notebook to train its runs, without saving it. Returns whether that worked."""
     taken = notebooks.declared(path)
     # Timings and counts cannot be shared out, and every shard would repeat them.
     if "train" not in taken or (given.get("shard") and "shard" not in taken):
@@ -180,6 +187,7 @@ def _train(name: str, path: Path, given: Mapping[str, Any]) -> bool:
 def _read(
     name: str, path: Path, parameters: Mapping[str, Any], target: Path, keep_live: bool
 ) -> tuple[str, bool, str]:
+    """Run a notebook and save it. Returns its name, whether that worked, and its error or warnings."""
     try:
         warnings = notebooks.save(notebooks.execute(path, parameters), target, keep_live=keep_live)
     except notebooks.NotebookError as error:

@@ -72,14 +72,15 @@ def save(executed: NotebookNode, path: Path, *, keep_live: bool) -> list[str]:
             warnings += [output.text for output in cell.outputs if output.get("name") == "stderr"]
         elif cell.id in before and before[cell.id].execution_count:
             cell.outputs = before[cell.id].outputs
-        cell.execution_count = count = count + 1
+        count += 1
+        cell.execution_count = count
         cell.outputs = _tidy(cell.outputs, count)
     write(path, (nbformat.writes(executed) + "\n").encode())
     return warnings
 
 
 def _tidy(outputs: list[NotebookNode], count: int) -> list[NotebookNode]:
-    """Outputs without standard error, and with printed text joined: where it is cut depends on timing."""
+    """Drop standard error, and join the pieces of printed text, whose cuts depend on timing."""
     kept: list[NotebookNode] = []
     for output in outputs:
         if "execution_count" in output:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from gnnlib.display import short_names
+from gnnlib.display import counted, short_names
 from gnnlib.report.imbalance import trivial_score
 from gnnlib.report.statistics import MIN_RUNS
 from gnnlib.report.style import (
@@ -67,7 +67,8 @@ def heading(name: str, cells: pd.DataFrame) -> str:
         return name
     runs, epochs = ("–".join(map(str, sorted({min(v), max(v)}))) for v in (filled["runs"], filled["epochs"]))
     unit = "run" if runs == "1" else "runs"
-    return f"{name}\n{runs} {unit}, {epochs} epochs{' †' * any(map(len, filled['departures']))}"
+    mark = " †" if any(map(len, filled["departures"])) else ""
+    return f"{name}\n{runs} {unit}, {epochs} epochs{mark}"
 
 
 def model_rows(ax: Axes, cells: pd.DataFrame) -> dict[str, int]:
@@ -174,7 +175,7 @@ def plot_gains(gains: pd.DataFrame, *, ax: Axes) -> Axes:
     ax.axhline(0, color=BLACK, linewidth=0.6)
     # A missing bar would read as no gain.
     lacking = set(gains.loc[gains["ours"].isna(), "pair"])
-    names = [name + "\n(no paired runs)" * (name in lacking) for name in places]
+    names = [f"{name}\n(no paired runs)" if name in lacking else name for name in places]
     ax.set_xticks(range(len(places)), names, fontsize=7)
     return ax
 
@@ -208,7 +209,8 @@ def plot_intervals(table: pd.DataFrame, labels: Sequence[str], *, ax: Axes, colo
     reach = (table["high"] - table["difference"]).to_numpy()
     ax.errorbar(table["difference"], range(len(table)), xerr=reach, fmt="o", color=color)
     ax.axvline(0, color=GREY, linewidth=0.8)
-    few = [f" ({runs} run{'s' * (runs > 1)})" * (runs < MIN_RUNS) for runs in table["runs"]]  # so no interval
+    # Too few runs give no interval, and the label says so.
+    few = [f" ({counted(runs, 'run')})" if runs < MIN_RUNS else "" for runs in table["runs"]]
     ax.set_yticks(range(len(table)), [label + note for label, note in zip(labels, few, strict=True)])
     ax.set_ylim(len(table) - 0.4, -0.6)
     ax.grid(axis="x")

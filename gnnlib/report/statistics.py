@@ -4,6 +4,7 @@ Scores come in as fractions, as the records hold them. Differences go out in poi
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -70,7 +71,11 @@ def intervals(
     no other has no interval. Unless the rows are by dataset, `datasets` names those that count.
     `p_values` adds the two-sided `p`, and `p_adjusted`, which is below 0.05 where the interval excludes zero.
     """
-    groups = list(pairs.groupby(list(by), sort=False)) if by else [((), pairs)] * (len(pairs) > 0)
+    groups: list[tuple[Any, pd.DataFrame]] = []
+    if by:
+        groups = list(pairs.groupby(list(by), sort=False))
+    elif len(pairs):
+        groups = [((), pairs)]
     rows = [(*key, *_estimate(group)) for key, group in groups]
     table = pd.DataFrame(rows, columns=[*by, "datasets", "runs", "difference", "error", "freedom"])
     table = table.astype({"runs": int, "difference": float, "error": float, "freedom": float})
@@ -81,7 +86,8 @@ def intervals(
         t = (table["difference"].abs() / table["error"]).fillna(0)  # equal scores give 0 / 0
         table["p"] = 2 * stats.t.sf(t.to_numpy(), table["freedom"].to_numpy())
         table["p_adjusted"] = (comparisons * table["p"]).clip(upper=1)
-    return table.drop(columns=["error", "freedom", *["datasets"] * ("dataset" in by)])
+    table = table.drop(columns=["error", "freedom"])
+    return table.drop(columns="datasets") if "dataset" in by else table
 
 
 def _estimate(pairs: pd.DataFrame) -> tuple[str, int, float, float, float]:

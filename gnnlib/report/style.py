@@ -59,7 +59,7 @@ def model_style(model: str) -> dict[str, Any]:
 
 def use() -> None:
     """Apply the style, whatever a `matplotlibrc` on this machine says."""
-    logging.getLogger("fontTools").setLevel(logging.ERROR)  # it frets about the dates in matplotlib's fonts
+    logging.getLogger("fontTools").setLevel(logging.ERROR)  # it warns about the dates in matplotlib's fonts
     matplotlib.rcdefaults()
     settings: dict[Any, Any] = {
         "figure.figsize": (WIDTH, 3.2),
@@ -105,6 +105,7 @@ def panel_grid(
 
 
 def png(figure: Figure, **metadata: str) -> bytes:
+    """Render `figure` as the bytes of a PNG file, with no version in it unless `metadata` adds one."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", metadata={"Software": None} | metadata)
     return buffer.getvalue()

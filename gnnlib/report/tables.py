@@ -86,12 +86,15 @@ def _latex(text: str) -> str:
 
 
 def mean_sd(mean: float, sd: float, digits: int = 2) -> str:
-    """Such as 80.27 ± 4.01, or the mean alone where one run gives no deviation."""
+    """Format a score as "80.27 ± 4.01". A single run has no deviation, and gives the mean alone."""
     return _text(mean, digits) + ("" if math.isnan(sd) else f" ± {_text(sd, digits)}")
 
 
 def summarise(cells: pd.DataFrame, chosen: pd.DataFrame, value: str = "test_accuracy") -> pd.DataFrame:
-    """`Results.cells` with the `mean`, sample `sd` (in per cent) and count `n` of `value` in `chosen`."""
+    """Summarise the column `value` of the `chosen` runs, for each row of `Results.cells`.
+
+    Returns `cells` with three more columns: the `mean` and the sample `sd` in per cent, and the count `n`.
+    """
     scores = (
         {key: 100 * runs[value].astype(float) for key, runs in chosen.groupby(CELL)} if len(chosen) else {}
     )
@@ -120,7 +123,9 @@ def departures(summary: pd.DataFrame) -> list[str]:
 
 
 def _departures(row: Mapping[Any, Any]) -> list[str]:
-    return [*row["departures"], *(["some runs are still missing"] if row["n"] < row["wanted"] else [])]
+    if row["n"] < row["wanted"]:
+        return [*row["departures"], "some runs are still missing"]
+    return list(row["departures"])
 
 
 def score_table(
@@ -156,7 +161,10 @@ def score_table(
 
 
 def beside(summary: pd.DataFrame, printed: pd.DataFrame) -> pd.DataFrame:
-    """`summary` with a paper's `mean`, `sd` and `note` as `published`, `published_sd` and so on."""
+    """Add a paper's `printed` numbers to `summary`.
+
+    The new columns are `published`, `published_sd`, `published_note` and our `difference` from them.
+    """
     names = {"mean": "published", "sd": "published_sd", "note": "published_note"}
     both = summary.merge(printed[["model", "dataset", *names]].rename(columns=names), how="left")
     return both.assign(difference=both["mean"] - both["published"])

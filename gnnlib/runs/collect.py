@@ -61,7 +61,7 @@ def collect(
 
 
 class Results:
-    """What a store holds of some cells."""
+    """The stored runs of a list of cells, as tables."""
 
     def __init__(self, cells: list[Cell], store: Store, shard: tuple[int, int], device: str) -> None:
         self._surveys = [Survey(cell, store) for cell in cells]
@@ -136,7 +136,7 @@ class Results:
         if untimed < missing["runs"].sum():
             total += f" Estimated from the records: {duration(missing['seconds'].sum())} for one worker."
         if untimed:
-            total += f" {untimed:,} runs have no estimate, for lack of a record to judge by."
+            total += f" {untimed:,} runs have no estimate, because no similar run is stored."
         return f"{table}\n{total}"
 
 
@@ -145,7 +145,7 @@ def _name(survey: Survey) -> tuple[str, str, str]:
 
 
 def _states(survey: Survey) -> Iterator[tuple[tuple[str, str], str]]:
-    """Each run's state. One record speaks for all the runs of a cell that is over budget."""
+    """Each run's state. A cell that is over budget has one record, whose state counts for all its runs."""
     excused = survey.cell.over_budget and survey.state in ("over-budget", "out-of-memory")
     for key, state in survey.states.items():
         yield (key, survey.data.name), survey.state if excused else state
@@ -200,7 +200,8 @@ def choose(runs: pd.DataFrame, metric: str | Mapping[str, str]) -> pd.DataFrame:
         cell = cell.loc[cell["selected_by"] == name, ["config", "search", f"val_{name}"]]
         searched: dict[int, list[float | None]] = {config: [] for config in cell["config"]}
         for config, search, score in cell.itertuples(index=False):
-            searched[config] += [score] if search else []
+            if search:
+                searched[config].append(score)
         if searched:
             kept += list(cell.index[cell["config"] == best_candidate(searched)])
     return runs.loc[kept].reset_index(drop=True)

@@ -13,7 +13,7 @@ from gnnlib.runs.survey import stored_statistics
 
 
 class Timings:
-    """Scales the time of the same model on the same dataset, or else on the one nearest in size."""
+    """Estimates a run's time from the same model's records on its dataset, or on the one nearest in size."""
 
     def __init__(self, stores: list[Store], device: str = "cpu") -> None:
         self.stores, self.device = stores, device.partition(":")[0]

@@ -63,7 +63,7 @@ def _rows(record: Record, select: str | None) -> Iterator[dict[str, Any]]:
     row["dataset"] = as_cell(record["dataset"])  # a user's file gave it its name
     row["revision"] = ".".join(map(str, record["revision"]))
     row["versions"] = " ".join(f"{name}={version}" for name, version in made.get("versions", {}).items())
-    # Judging a user's model would mean importing it.
+    # Staleness stays unknown for a user's model, because finding it out would mean importing the model.
     row["stale"] = (
         record["revision"] != identify(record["model"]).revision if record["model"] in MODELS else None
     )

@@ -60,10 +60,10 @@ def cost(
     store: str | Path | None = None,
     threads: int = 1,
 ) -> dict | None:
-    """The time and peak memory of a run in a process of its own. It should have the machine to itself.
+    """The stored time and peak memory of a run, or None. `train` measures them, in a process of its own.
 
-    Only the first `epochs` are timed, if given. The dataset "random:N" is a synthetic graph of N nodes,
-    and "random:arxiv" one of ogbn-arxiv's size.
+    Measure on a quiet machine. If `epochs` is given, only that many are timed. The dataset "random:N" is a
+    synthetic graph of N nodes, and "random:arxiv" is one of ogbn-arxiv's size.
     """
     spec = identify(model)
     source = None if isinstance(dataset, str) and dataset.startswith("random:") else locate(dataset)

@@ -14,7 +14,7 @@ Record = dict[str, Any]
 
 FORMAT = 1
 STATISTICS_REVISION = 1  # raise it when `data.statistics` changes what it reports
-STATISTICS, MEASUREMENTS = "_statistics", "_measurements"  # a file beside the models'; a folder
+STATISTICS, MEASUREMENTS = "_statistics", "_measurements"  # the names of a file and of a folder
 
 # Of two records of one run at one revision, the earlier state here is kept.
 STATES = ("done", "over-budget", "out-of-memory", "failed", "no-data")
@@ -48,7 +48,7 @@ def statistics_key(name: str) -> str:
 
 
 def statistics_record(name: str, values: dict) -> Record:
-    """`values` is empty where the data is absent, and marked partial where only a part is at hand."""
+    """The record of a dataset's statistics. Empty or partial `values` give it the state `no-data`."""
     state = "done" if values and not values.get("partial") else "no-data"
     head = _head(statistics_key(name), "statistics", state, [STATISTICS_REVISION])
     return head | {"dataset": name, "values": values}
@@ -78,7 +78,7 @@ def selection(record: Record, metric: str) -> dict | None:
 
 
 def flaw(record: Record) -> str | None:
-    """What keeps this from being a record, if anything."""
+    """Say what is wrong with `record`, or return None if it is valid."""
     if record.get("format") != FORMAT or str(record.get("kind")) not in _FIELDS:
         return "it has no known format and kind"
     if record.get("state") not in STATES:
@@ -107,7 +107,7 @@ def _is_result(result: Any) -> bool:
 
 
 def current(records: Iterable[Record], revision: list) -> Record | None:
-    """The record that speaks for a key at this revision."""
+    """Of the `records` of one key, the one at this revision. A finished one wins over any other."""
     matching = [record for record in records if record["revision"] == revision]
     return min(matching, key=precedence, default=None)
 

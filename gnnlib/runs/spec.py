@@ -37,7 +37,9 @@ class Cell:
             raise InputError("A cell needs at least one configuration.")
         for name, least in (("runs", 1), ("search_runs", 1), ("first_seed", 0)):
             value = getattr(self, name)
-            if (value, name) != (None, "search_runs") and not (type(value) is int and value >= least):
+            if name == "search_runs" and value is None:
+                continue
+            if type(value) is not int or value < least:
                 raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
     @property

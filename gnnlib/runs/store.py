@@ -30,6 +30,8 @@ def default_store() -> Path:
 
 
 class Store:
+    """The records in the folder `root`, which by default is the checkout's `results/`."""
+
     def __init__(self, root: "str | Path | Store | None" = None) -> None:
         root = root.root if isinstance(root, Store) else root
         self.root: Path = Path(root or default_store()).expanduser()
@@ -55,7 +57,7 @@ class Store:
         return self._keyed[path][1]
 
     def __iter__(self) -> Iterator[Record]:
-        """Every record, once: a union merge in git can leave two of one run."""
+        """Yield each record once, even where a merge in git has left two copies of a run."""
         for path in sorted(self.root.glob("*/*.jsonl")):
             for records in _by_key(self._read(path).values()).values():
                 yield from _settled(records)
@@ -66,7 +68,7 @@ class Store:
         return self
 
     def check_writable(self) -> None:
-        """Fail before the training, not after it."""
+        """Raise a `StoreError` now if the store cannot be written, so that no training is wasted."""
         self._write({}, fresh=False)
 
     def add(self, records: Iterable[Record]) -> int:
@@ -151,7 +153,10 @@ def _by_key(records: Iterable[Record]) -> dict[str, list[Record]]:
 
 
 def _is_retried(earlier: Record, new: Record) -> bool:
-    """Whether `new` says something else of a run that did not finish. The same finding changes no file."""
+    """Whether `new` should replace the `earlier` record of a run that did not finish.
+
+    It does so only if the outcome differs, so that a retry that ends the same way changes no file.
+    """
     if (
         earlier["state"] == "done"
         or earlier["kind"] == "statistics"
@@ -163,7 +168,7 @@ def _is_retried(earlier: Record, new: Record) -> bool:
 
 
 def _settled(records: list[Record]) -> list[Record]:
-    """Of the records of one key, the best at each revision, unless a later revision has made it useless."""
+    """The records of one key that are worth keeping: the best of each revision that is not superseded."""
     if len(records) == 1:
         return records
     best = [record for record in records if current(records, record["revision"]) is record]
@@ -171,6 +176,7 @@ def _settled(records: list[Record]) -> list[Record]:
 
 
 def _supersedes(new: Record, old: Record) -> bool:
+    """Whether `new` has a later revision than `old`. A run that failed never supersedes a finished one."""
     if new is old or (old["state"] == "done" and new["state"] != "done"):
         return False
     # Fingerprints have no order: undoing an edit to a user's model brings its records back.

@@ -18,7 +18,7 @@ SETTLED = {"done", "failed", "out-of-memory"}
 
 
 def identified(cells: Iterable[Cell]) -> list[Cell]:
-    """The cells with their models and datasets looked up. A user's file is read, or class hashed, once."""
+    """Look up each cell's model and dataset. A user's file or class is read only once."""
     found: dict = {}
 
     def once(find: Callable, given: Any) -> Any:
@@ -35,7 +35,7 @@ def stored_statistics(store: Store, name: str) -> Record | None:
 
 
 def best_candidate(scores: Mapping[int, Sequence[float | None]]) -> int:
-    """Of the candidates with the most search runs, that with the best mean score. Ties go to the first."""
+    """The best mean score wins, among the candidates with the most search runs. Ties go to the first."""
 
     def merit(index: int) -> tuple[int, float]:
         known = [score for score in scores[index] if score is not None and not math.isnan(score)]
@@ -45,7 +45,7 @@ def best_candidate(scores: Mapping[int, Sequence[float | None]]) -> int:
 
 
 class Survey:
-    """An identified cell, and its records at this moment."""
+    """The records that a store holds for one cell at this moment. The cell comes from `identified`."""
 
     def __init__(self, cell: Cell, store: Store) -> None:
         self.cell = cell
@@ -100,12 +100,13 @@ class Survey:
 
     @property
     def departures(self) -> tuple[str, ...]:
-        """The cell's, and one more while candidates that might yet win lack runs that the leader has."""
+        """How the cell departs from its paper. A search that has not ended counts as one more departure."""
         configs = range(len(self.cell.configs))
         seeds = [seed for seed in self.cell.search_seeds if self.finished(self.run(self.chosen, seed))]
         judged = sum(all(self.states[self.run(c, seed).key] in SETTLED for seed in seeds) for c in configs)
-        unfinished = f"only {judged} of {len(configs)} candidate settings compared so far"
-        return self.cell.departures + (unfinished,) * (judged < len(configs))
+        if judged == len(configs):
+            return self.cell.departures
+        return (*self.cell.departures, f"only {judged} of {len(configs)} candidate settings compared so far")
 
     @cached_property
     def rest(self) -> list[Run]:
@@ -136,7 +137,7 @@ class Survey:
 
     @property
     def reason(self) -> str:
-        """Why runs are lacking, in the store's words."""
+        """Why some runs are missing, as their records explain it."""
         counts = Counter(state for state in self.states.values() if state != "done")
         reasons = {
             record["state"]: record["reason"]
@@ -153,7 +154,10 @@ class Survey:
         )
 
     def in_shard(self, run: Run, shard: tuple[int, int]) -> bool:
-        """A run's shard depends on nothing stored. A search stays whole, as its choice needs all its runs."""
+        """Whether `run` belongs to this shard, whatever the store holds.
+
+        A search stays in one shard, because choosing its winner takes all its runs.
+        """
         if shard[1] == 1:
             return True
         name = [self.model.name, self.data.name]
@@ -162,7 +166,7 @@ class Survey:
         return (int(digest([*name, active(run.settings)]), 16) + run.seed) % shard[1] == shard[0]
 
     def lacking(self, shard: tuple[int, int]) -> list[Run]:
-        """What training would start. A cell that is over budget needs one run timed, once."""
+        """The runs that training would start. For a cell that is over budget, that is one run to time."""
         runs = self.search + self.rest
         if self.cell.over_budget:
             runs = [] if self.state in ("over-budget", "done", "partial") else runs[:1]

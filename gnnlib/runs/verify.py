@@ -154,7 +154,7 @@ def _load(*origin: str) -> Dataset | InputError:
 
 
 def _split_problems(record: Record, dataset: Dataset) -> list[str]:
-    """What can be checked without training, and so in a long run too."""
+    """Check the record's split and counts against the data. This needs no training, so it is always done."""
     split = dataset.for_run(record["settings"]).split(record["seed"])
     if (split.index, split.checksum) != (record["split"], record.get("split_checksum")):
         return ["its split is not the one that its seed gives"]
@@ -171,7 +171,10 @@ def _split_problems(record: Record, dataset: Dataset) -> list[str]:
 def _repeat(
     run: Run, dataset: Dataset, threads: int, seconds: float | None, full: bool
 ) -> tuple[Outcome, bool]:
-    """The repeat, and whether it is whole. `seconds` is the run's time on a machine like this, if known."""
+    """Train the run again, and return the outcome and whether it ran to the last epoch.
+
+    `seconds` is the run's time on a machine like this one. If that is unknown, the first epochs are timed.
+    """
     epochs, outcome = run.settings["epochs"], None
     if seconds is None and not full:
         ticks = [time.perf_counter()]
@@ -197,7 +200,7 @@ def _compare_losses(result: Check, recorded: list[float], losses: list[float], l
 
 
 def _compare_scores(result: Check, record: Record, outcome: Outcome) -> None:
-    """Each metric at the epoch that it selects. Two near-equal epochs can swap, so epochs may differ."""
+    """Compare each metric at the epoch that it selects. The epochs may differ, since close ones can swap."""
     for metric, repeat in outcome.selected.items():
         stored = selection(record, metric)
         for part in ("val", "test"):
@@ -210,7 +213,10 @@ def _compare_scores(result: Check, record: Record, outcome: Outcome) -> None:
 
 
 def score_tolerance(metric: str, support: list[int]) -> float:
-    """Few items make a score jumpy. Where classes count equally, the rarest decide how many there are."""
+    """How far a score may drift. The fewer items it rests on, the wider the tolerance.
+
+    For a metric that counts classes equally, the rare classes decide the effective number of items.
+    """
     present = [count for count in support if count]
     items = sum(present) if metric == "accuracy" else len(present) ** 2 / sum(1 / count for count in present)
     return SCORE_FLOOR + SCORE_SPREAD / math.sqrt(items)

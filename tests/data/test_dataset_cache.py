@@ -55,6 +55,15 @@ def test_a_root_that_cannot_be_written_still_works(root):
     assert load_dataset("demo").encoding("random-walk", 2).shape == (700, 2)
 
 
+def test_an_account_with_no_home_keeps_its_data_in_the_working_directory(tmp_path, monkeypatch):
+    pwd = pytest.importorskip("pwd")
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    for name in ("GNNLIB_DATA", "HOME", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.chdir(tmp_path)
+    assert cache.data_root() == tmp_path / "gnnlib-data"
+
+
 def test_a_large_file_is_known_by_its_time_of_change(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "HASH_UP_TO", 0)
     file = tmp_path / "file"

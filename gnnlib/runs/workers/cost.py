@@ -50,7 +50,7 @@ def profile_run(model: ModelSpec, data: Any, settings: Settings, epochs: int, th
     ticks: list[float] = []
 
     def begin(built: Model) -> None:
-        """Encodings are ready by now. They are computed once for a dataset, so they are not a run's cost."""
+        """Start measuring. Encodings are left out, because a dataset's are computed only once."""
         values["parameters"] = sum(parameter.numel() for parameter in built.parameters())
         values["base_bytes"] = _reset_peak()
 

@@ -33,7 +33,7 @@ _one_at_a_time = threading.Lock()  # torch's seed is global, and a dask worker m
 
 
 def execute(job: Job, device: str) -> Reply:
-    """The record of one attempt, whatever goes wrong in it."""
+    """Train `job` and reply with its record. An error becomes a record of the failure."""
     run = job.run
     try:
         with _one_at_a_time:
@@ -41,9 +41,8 @@ def execute(job: Job, device: str) -> Reply:
     except (MissingDataError, WrongDataError) as error:
         return _without_data(run.data.name, error)
     except Exception as error:  # one failing run must not stop a grid
-        full = isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(
-            error
-        )
+        refused = "can't allocate memory" in str(error)  # torch's CPU allocator raises a plain RuntimeError
+        full = refused or isinstance(error, MemoryError | torch.OutOfMemoryError)
         record = run_record(run, "out-of-memory" if full else "failed", reason=machine.reason(error))
         return Reply(record, message=str(error), traceback=traceback.format_exc())
     finally:
@@ -161,7 +160,7 @@ def train_run(
 
 @contextmanager
 def _borrowed_torch(threads: int) -> Iterator[None]:
-    """Training in the caller's process leaves its thread count and its random stream as they were."""
+    """Set torch's thread count, and afterwards restore it and the caller's random state."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:

@@ -45,7 +45,7 @@ class Pool:
         return future
 
     def release(self, future: Future, *, spoilt: bool = False) -> None:
-        """Take back a finished job's worker. `spoilt` says that it may be unfit for another."""
+        """Take back a finished job's worker. `spoilt` means that the job failed and may have broken it."""
 
     def died(self, error: BaseException) -> bool:
         """Whether a job's error means that its worker died."""
@@ -83,7 +83,7 @@ def _become_worker(parent: int) -> None:
 
     def follow_parent() -> None:
         # Unix gives an orphan a new parent. Windows keeps the old number, so there the process is looked up.
-        while psutil.pid_exists(parent) if os.name == "nt" else os.getppid() == parent:
+        while psutil.pid_exists(parent) and os.getppid() == parent:
             time.sleep(0.2)
         os._exit(1)
 

@@ -200,13 +200,14 @@ class Grid(ExitStack):
                 return
 
     def _is_moot(self, job: Job) -> bool:
-        """Whether its data proved absent, or another command has finished it meanwhile."""
+        """Whether a queued job can be dropped, as its data are absent or another command has finished it."""
         run = job.run
         record = current(self.store.find(run.data.name, run.model.name).get(run.key, ()), run.model.revision)
         finished = record is not None and record["state"] == "done"
         return run.data.name in self._absent or (finished and not job.logits_by)
 
     def _portable(self, job: Job) -> Job:
+        """The job in the form that is sent to a worker. Its dataset is pickled once for all jobs."""
         data = job.run.data
         if data.loaded is None or not self.pool.remote:
             return job
@@ -233,7 +234,7 @@ class Grid(ExitStack):
             reply = Reply(run_record(run, "failed", reason=reason), message=reason)
         crowded = reply.record["state"] == "out-of-memory" and self.pool.remote
         if (died or crowded) and not queued.retried:
-            # Its neighbours may have taken the memory, so this time it has the device to itself.
+            # Other runs may have taken the memory, so this time it has the device to itself.
             insort(self._queue, replace(queued, claim=self.pool.memory, retried=True))
             return False
         if reply.record["kind"] == "statistics":
