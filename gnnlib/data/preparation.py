@@ -3,6 +3,7 @@
 What is fitted is plain data that JSON can hold, so a saved model can keep it. No label is looked at.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Literal, TypedDict
@@ -126,20 +127,20 @@ def fit_edge_columns(table: Table, names: Iterable[str], unused: dict[str, str])
     columns: list[EdgeColumn] = []
     for name in names:
         try:
-            known = table.numbers(name)[~table.blank(name)]
+            values, filled = table.numbers(name), ~table.blank(name)
         except InputError:
             unused[name] = "its commas may or may not be decimal"
             continue
-        if not len(known):
+        if not filled.any():
             unused[name] = "empty"
         elif plain(name) in EDGE_IDS:
             unused[name] = "ids"
-        elif not np.isfinite(known).all():
-            unused[name] = "not all numbers"
+        elif (wrong := filled & ~np.isfinite(values)).any():
+            unused[name] = f"not a number in {table.unit} {table.lines[np.argmax(wrong)]}"
         else:
             taken = any(column["input"] == "edge_weight" for column in columns)
             weighs = not taken and plain(name.partition(":")[0]) in WEIGHTS  # Neo4j writes weight:float
-            fill = float(np.median(known))
+            fill = float(np.median(values[filled]))
             columns.append(EdgeColumn(name=name, input="edge_weight" if weighs else "edge_attr", fill=fill))
     return columns
 
@@ -151,17 +152,25 @@ def describe(preparation: Preparation) -> list[str]:
     for kind, title in [("number", "Numeric features"), ("category", "Categorical features, one-hot")]:
         if names := [column["name"] for column in columns if column["kind"] == kind]:
             notes.append(f"{title}: {listed(names)}.")
-    for column in columns:
-        if column["kind"] == "category" and (alike := spelt_alike(column["categories"])):
-            notes.append(
-                f"In {listed([column['name']])}, {listed(alike)} look alike but are different categories."
-            )
+    notes += [note for column in columns if column["kind"] == "category" for note in _doubts(column)]
     if not columns:
         notes.append("The nodes have no features, so each gets its degree, one-hot.")
     for target in ("edge_weight", "edge_attr"):
         if names := [column["name"] for column in edge_columns if column["input"] == target]:
             notes.append(f"The edges' {target}, not scaled: {listed(names)}.")
     return notes
+
+
+def _doubts(column: Category) -> list[str]:
+    """Categories that the user may not have meant as categories."""
+    name, categories, doubts = listed([column["name"]]), column["categories"], []
+    if alike := spelt_alike(categories):
+        doubts.append(f"In {name}, {listed(alike)} look alike but are different categories.")
+    if all(re.fullmatch(r"[+-]?\d[\d.,]*\s*[^\d\s.,]+", category) for category in categories):
+        doubts.append(
+            f"{name} is taken as categories ({listed(categories, 3)}). If they are numbers, drop their unit."
+        )
+    return doubts
 
 
 def node_features(table: Table, columns: list[Number | Category], notes: list[str]) -> Any:

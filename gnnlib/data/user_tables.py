@@ -144,6 +144,7 @@ def _read(
         wanted=lambda name: name not in columns.ignore,
         unnamed=unnamed,
         called=called,
+        optional=roles == ENDS,
     )
 
 
@@ -178,7 +179,7 @@ def _without_summaries(table: Table, links: Table, names: dict[str, str], notes:
 def _free_columns(table: Table, taken: Collection[str], columns: Columns) -> tuple[list[str], dict[str, str]]:
     """The columns that have no role yet, and those that are not to be used, each with the reason."""
     ignored = {name for given in columns.ignore for name in matches(given, table.header)}
-    unused = {name: "no name" for name in table.header if name not in table.columns}
+    unused = {name: "no name of its own" for name in table.header if name not in table.columns}
     unused |= {name: "ignored" for name in table.header if name in ignored and name not in taken}
     return [name for name in table.columns if name not in taken and name not in unused], unused
 

@@ -96,7 +96,7 @@ def find_header(head: list[str], recognise: Callable[[list[str]], bool]) -> Head
 def implied_header(head: list[str], names: Sequence[str]) -> Header | None:
     """For a file with no header: `names` for its first columns, if it has two or more."""
     row = first_row(head)
-    separator = next((mark for mark in SEPARATORS if mark in row), " ")
+    separator = next((mark for mark in "\t;|," if mark in row), " ")  # beside any other, a comma is decimal
     width = len(split_names(row, separator))
     return Header(by_position(names, width), separator, 0) if names and width > 1 else None
 

@@ -177,15 +177,17 @@ def read_table(
     wanted: Callable[[str], bool],
     unnamed: Sequence[str] = (),
     called: str = "the DataFrame",
+    optional: bool = False,
 ) -> Table:
     """Read a delimited file, a workbook, a Parquet file or a DataFrame, which messages know as `called`.
 
     The header is the first line whose names pass `recognise`; `needs` says the same in words. Of a workbook,
     the first sheet with such a line is read. If there is none, `unnamed` names the columns by position.
     The columns named in `text`, or by `text(header)`, are read as text, and other `wanted` ones as numbers
-    where they are numbers. Show the table's `notes` to the user.
+    where they are numbers. Two of one name are an error, unless the wanted columns are `optional`: then
+    neither is read. Show the table's `notes` to the user.
     """
-    request = _Request(recognise, needs, text, wanted, unnamed)
+    request = _Request(recognise, needs, text, wanted, unnamed, optional)
     if isinstance(source, pd.DataFrame):
         return request.from_frame(called, source)
     path = Path(source)
@@ -211,6 +213,7 @@ class _Request:
     text: Sequence[str] | Callable[[list[str]], Sequence[str]]
     wanted: Callable[[str], bool]
     unnamed: Sequence[str]
+    optional: bool
 
     def from_lines(self, path: Path, lines: Iterator[str]) -> Table:
         head = list(islice(lines, delimited.HEADER_WITHIN))
@@ -269,9 +272,11 @@ class _Request:
         ]
         as_text = [i for i in named if plain(names[i]) in keys]
         others = [i for i in named if plain(names[i]) not in keys and self.wanted(names[i])]
-        for name, count in Counter(names[i] for i in as_text + others).items():
-            if count > 1:
-                raise InputError(f"{path}: two columns are named {name!r}. Rename one.")
+        counts = Counter(names)
+        if self.optional:
+            others = [i for i in others if counts[names[i]] == 1]
+        if repeated := [names[i] for i in as_text + others if counts[names[i]] > 1]:
+            raise InputError(f"{path}: two columns are named {repeated[0]!r}. Rename one.")
         if rows * len(as_text + others) > MAX_VALUES:
             raise InputError(f"{path} is past the limit of {MAX_VALUES:,} values. Leave out rows or columns.")
         return as_text, others
@@ -294,7 +299,7 @@ def _parse(
             as_text + others,
             dtype=dict.fromkeys(as_text, object),
             na_values={position: ["", "nan", "NaN", "NA"] for position in others},
-            decimal="," if decimal == "," != header.separator else ".",
+            decimal=decimal or ".",
         )
     columns: dict[int, Text | np.ndarray] = {i: Text.of(frame[i]) for i in as_text}
     columns |= {i: frame[i].to_numpy(np.float64) for i in others if frame[i].dtype.kind in "biuf"}

@@ -220,7 +220,7 @@ def test_numeric_edge_columns_follow_their_edges_and_leave_the_checksum_alone(sa
     assert by_edge(dataset.graph(), "edge_weight") == {(2, 0): 0.5, (0, 2): 0.5, (0, 1): 1.5, (1, 0): 2}
     assert by_edge(dataset.loaded, "edge_attr") == {(2, 0): [1], (0, 1): [3], (1, 0): [4]}
     assert dataset.graph().edge_attr is None  # which the built-in models would read
-    for note in ["built-in models ignore", "'kind' (not all numbers)", "first occurrence"]:
+    for note in ["built-in models ignore", "'kind' (not a number in line 2)", "first occurrence"]:
         assert note in told(dataset)
 
     other = read_graph(NODES, saved(text.replace("0.5", "7").replace("3,,", "3,1.5,")))
@@ -228,6 +228,17 @@ def test_numeric_edge_columns_follow_their_edges_and_leave_the_checksum_alone(sa
     assert dataset.checksum == other.checksum == bare.checksum and bare.edge_checksums == {}
     same = {name: dataset.edge_checksums[name] == value for name, value in other.edge_checksums.items()}
     assert same == {"edge_weight": False, "edge_attr": True}
+
+
+def test_spare_edge_columns_never_refuse_the_graph(saved):
+    dataset = read_graph(NODES, saved('source,target,name,name,sum\n100,101,a,b,"1,234"\n'))
+    assert "'name' (no name of its own), 'sum' (its commas" in told(dataset)
+    assert read_graph(NODES, saved("100\t101\t0,5\n")).edge_weight.tolist() == [0.5, 0.5]
+
+
+def test_numbers_with_a_unit_are_pointed_out():
+    assert "drop their unit" in told(read_graph(NODES.assign(way=np.resize(["1.5 km", "7 km"], N)), EDGES))
+    assert "unit" not in told(CLEAN)
 
 
 def arrays():

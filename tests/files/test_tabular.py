@@ -167,6 +167,11 @@ def test_one_accent_at_the_end_of_a_large_windows_1252_file(tmp_path):
     assert table(saved(tmp_path, content.encode("cp1252"))).text("id").names == ["a", "é"]
 
 
+def test_quoted_decimal_commas_show_that_a_point_parts_thousands(tmp_path):
+    read = table(saved(tmp_path, 'id,share,days\na,"0,5",73\nb,"0,25",1.104\n'))
+    assert (read.numbers("share").tolist(), read.numbers("days").tolist()) == ([0.5, 0.25], [73, 1104])
+
+
 def test_a_cell_may_hold_a_whole_document(tmp_path):
     document = "A line, with a comma.\n" * 10_000 + "The end."
     read = table(saved(tmp_path, f'id,text\na,"{document}"\nb,short\n'))
