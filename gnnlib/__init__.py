@@ -1,5 +1,7 @@
 """An executable companion to the Gapformer and GNN Evaluation Pitfalls papers."""
 
+import getpass
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +24,13 @@ _HOMES = {
     "fit": "gnnlib.api",
     "load_dataset": "gnnlib.data.load",
 }
+
+# A container may run under an account that has no name, and torch 2.10's optimisers fail without one.
+if os.name == "posix":
+    try:
+        getpass.getuser()
+    except (KeyError, OSError):
+        os.environ["USER"] = f"uid_{os.getuid()}"
 
 
 def __getattr__(name: str) -> Any:

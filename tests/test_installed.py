@@ -70,5 +70,13 @@ def test_gapformer_trains_on_demo_from_an_installed_copy(tmp_path, route):
     [record] = stored_runs(work / "gnnlib-runs")
     assert record["provenance"]["commit"] is None
     assert list(site.glob("gnnlib/ops/__pycache__/*.nbi")), "the kernels that ran were the installed ones"
-    for pattern in ("papers/*.csv", "report/*.html"):
+    for pattern in ("papers/*.csv", "audit/*.html"):
         assert len(list(site.glob(f"gnnlib/{pattern}"))) == len(list(CHECKOUT.glob(f"gnnlib/{pattern}"))) > 0
+
+
+@pytest.mark.skipif(os.name != "posix", reason="only Unix has accounts without a name")
+def test_an_account_without_a_name_is_given_one_for_torch():
+    script = "import getpass, pwd; pwd.getpwuid = {}.__getitem__; import gnnlib; print(getpass.getuser())"
+    names = ("LOGNAME", "USER", "LNAME", "USERNAME")
+    environment = {name: value for name, value in os.environ.items() if name not in names}
+    assert run(sys.executable, "-c", script, env=environment, cwd=CHECKOUT).strip() == f"uid_{os.getuid()}"
