@@ -87,11 +87,13 @@ def match_edges(edges: Edges, given: RawPredictions, notes: list[str]) -> tuple[
     if given.ids is None or given.ids.names == [""]:
         return np.arange(len(given.label.codes)), _rows_by_position(edges, given, notes)[edges.ends]
     ids = given.ids.names
+    node = pd.Index(ids, dtype=object).get_indexer(pd.Index(edges.names, dtype=object))
+    isolated = np.setdiff1d(np.arange(len(ids)), node)
     # A table that once held a NaN writes 7 as 7.0. That is still 7, though 007 is not.
-    index = {labels.class_name(name): node for node, name in enumerate(ids)}
-    index |= {name: node for node, name in enumerate(ids)}
-    node = np.array([index.get(name, index.get(labels.class_name(name), -1)) for name in edges.names], int)
-    strangers = [name for name, found in zip(edges.names, node, strict=True) if found < 0]
+    if len(unmatched := np.flatnonzero(node < 0)):
+        spelt = {labels.class_name(name): index for index, name in enumerate(ids)}
+        node[unmatched] = [spelt.get(labels.class_name(edges.names[end]), -1) for end in unmatched]
+    strangers = [edges.names[end] for end in np.flatnonzero(node < 0)]
     if len(strangers) == len(node):
         raise InputError(
             f"No node of the graph ({listed(strangers, 3)}) is an id in {given.source} ({listed(ids, 3)})."
@@ -103,7 +105,7 @@ def match_edges(edges: Edges, given: RawPredictions, notes: list[str]) -> tuple[
             f"The edges begin with {listed(words)}, which are not ids. If that row is a header, name its "
             "columns with --source and --target."
         )
-    padded = {ids[absent].lstrip("0"): ids[absent] for absent in np.setdiff1d(np.arange(len(ids)), node)}
+    padded = {ids[index].lstrip("0"): ids[index] for index in isolated}
     if alike := [name for name in strangers if name.lstrip("0") in padded]:
         raise InputError(
             f"The graph has the node {alike[0]!r}, and {given.source} the id "

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gnnlib.audit.groups import MOST_NUMBERS
+from gnnlib.audit.groups import GRAPH_SLICES, MOST_NUMBERS
 from gnnlib.audit.raw import RawPredictions
 from gnnlib.errors import InputError
 from gnnlib.files import labels
 from gnnlib.files.tabular import Table, Text, listed, plain, read_table, tidy
 
+TEST_MASKS = ("test_mask", "is_test")
 # A column with one of these names always has the role.
 NAMES = {
     "label": ("label", "y_true", "target"),
@@ -40,7 +41,7 @@ OTHER_NAMES = {
     "id": ("node_id", "node", "sample_id"),
     "model": ("method", "model_name", "algorithm", "classifier", "estimator", "architecture"),
     "run": ("seed", "run_id", "repeat", "trial"),
-    "split": ("subset", "set", "partition", "test_mask", "is_test"),
+    "split": ("subset", "set", "partition", *TEST_MASKS),
 }
 SCORE_WORDS = ("score", "logit", "logits", "proba", "prob", "probs", "probability", "probabilities")
 _SCORE = re.compile(
@@ -61,7 +62,9 @@ def table_columns(
     source: str | Path | pd.DataFrame,
     named: Mapping[str, Any] | None = None,
     by: Sequence[str] = (),
+    *,
     label: Text | None = None,
+    has_graph: bool = False,
 ) -> RawPredictions:
     """Read a file or DataFrame of predictions.
 
@@ -75,6 +78,8 @@ def table_columns(
 
     found = {role: _named(table, name, f"--{role}") for role, name in named.items()}
     scores = [_named(table, name, "--score") for name in scores]
+    if has_graph:  # it gives these slices unasked
+        by = [name for name in by if table.find(name) or not _among(name, GRAPH_SLICES)]
     by = [_named(table, name, "--by") for name in by]
     for role in NAMES:
         is_settled = role in found or (role == "label" and label)
@@ -90,8 +95,8 @@ def table_columns(
         scored, text["pred"] = {found["pred"]: ""}, None  # probabilities under the name of predictions
     if not scored and not text.get("pred"):
         raise InputError(f"{table.path} has no column of predictions. Name it with --pred or --score.")
-    if (split := text.get("split")) and plain(found["split"]) in ("testmask", "istest"):
-        text["split"] = split.renamed(lambda flag: "test" if _is_true(flag) else "not test")
+    if _among(found.get("split", ""), TEST_MASKS):
+        text["split"] = _split_from_mask(table, found["split"])
 
     names = list(scored)
     columns = RawPredictions(
@@ -158,16 +163,21 @@ def _among(name: str, names: Sequence[str]) -> bool:
     return plain(name) in map(plain, names)
 
 
-def _is_true(flag: str) -> bool:
-    return labels.class_name(flag).casefold() in ("1", "true", "yes")
+def _split_from_mask(table: Table, name: str) -> Text:
+    column = table.text(name)
+    assert column is not None
+    meaning = dict.fromkeys(["0", "false", "no", ""], 0) | dict.fromkeys(["1", "true", "yes"], 1)
+    is_test = column.renamed(lambda flag: labels.class_name(flag).casefold()).lookup(meaning)
+    if (is_test < 0).any():
+        row = np.argmax(is_test < 0)
+        raise InputError(f"{table.where(row)}: {name!r} is {column[row]!r}. Write true or false.")
+    return Text(is_test, ["not test", "test"])
 
 
 def _named(table: Table, name: str, flag: str) -> str:
     if found := name if name in table.columns else table.find(name):
         return found
-    hint = (
-        " Slices by degree and homophily come from --edges." if _among(name, ["degree", "homophily"]) else ""
-    )
+    hint = " Slices by degree and homophily come from --edges." if _among(name, GRAPH_SLICES) else ""
     raise InputError(
         f"{flag} names {name!r}, but the columns of {table.path} are {listed(table.header, 20)}.{hint}"
     )
@@ -191,7 +201,7 @@ def _fits(table: Table, role: str, name: str, found: dict[str, str], is_sliced: 
     column = table.text(name)
     assert column is not None
     if role == "split":
-        return any(labels.split_name(text) == "test" for text in column.names) or "test" in plain(name)
+        return any(labels.split_name(text) == "test" for text in column.names) or _among(name, TEST_MASKS)
     if role in ("model", "run"):
         # `method` may as well be a method of payment. Models score the same rows, or at least as many.
         ids, sizes = table.text(found.get("id", "id")), set(column.counts().values())
@@ -264,7 +274,11 @@ def _slicing_values(table: Table, name: str) -> Text | np.ndarray:
     if len(column.names) <= MOST_NUMBERS:
         return column
     numbers = table.numbers(name)
-    return numbers if np.isfinite(numbers[~table.blank(name)]).all() else column
+    is_number = np.isfinite(numbers)
+    # A stray `#DIV/0!` does not make a column of amounts one of categories.
+    return (
+        np.where(is_number, numbers, np.nan) if is_number.sum() > 0.9 * (~table.blank(name)).sum() else column
+    )
 
 
 def _unused(table: Table, used: set[str]) -> list[str]:

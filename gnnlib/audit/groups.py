@@ -12,7 +12,8 @@ from gnnlib.files.tabular import Text, listed
 MAX_GROUPS = 1000
 MOST_NUMBERS = 20  # a column with more different numbers than this is cut into ranges
 RANGES = 5
-EMPTY = "(empty)"
+EMPTY, NO_NUMBER = "(empty)", "(no number)"
+GRAPH_SLICES = ("degree", "homophily")
 
 
 def column_groups(name: str, values: Text | np.ndarray, rows: np.ndarray, notes: list[str]) -> Text:
@@ -27,13 +28,15 @@ def column_groups(name: str, values: Text | np.ndarray, rows: np.ndarray, notes:
             f"{name!r} has {len(names):,} different values ({listed(names, 3)}), past the limit of "
             f"{MAX_GROUPS:,} groups. Slice by a column with fewer."
         )
+    if alike := labels.spelt_alike(names):
+        notes.append(f"In {name!r}, {listed(alike)} look alike but are different groups.")
     return Text(values.lookup({group: index for index, group in enumerate(names)}), names)
 
 
 def _ranges(values: np.ndarray, rows: np.ndarray) -> Text:
     known = np.sort(values[rows][~np.isnan(values[rows])])
     if not len(known):
-        return Text(np.zeros(len(values), int), [EMPTY])
+        return Text(np.zeros(len(values), int), [NO_NUMBER])
     highs = np.unique(np.quantile(known, np.arange(1, RANGES + 1) / RANGES, method="lower"))
     lows = known[np.r_[0, np.searchsorted(known, highs[:-1], side="right")]]
     bounds = np.unique([lows, highs])
@@ -41,7 +44,7 @@ def _ranges(values: np.ndarray, rows: np.ndarray) -> Text:
     digits = next(d for d in range(3, 18) if len({f"{bound:.{d}g}" for bound in bounds}) == len(bounds))
     shown = {bound: f"{bound:.0f}" if abs(bound) >= 10**digits else f"{bound:.{digits}g}" for bound in bounds}
     names = [_span(shown[low], shown[high]) for low, high in zip(lows, highs, strict=True)]
-    return Text(np.searchsorted(highs, values), [*names, EMPTY])  # NaN sorts last
+    return Text(np.searchsorted(highs, values), [*names, NO_NUMBER])  # NaN sorts last
 
 
 def _span(low: object, high: object) -> str:

@@ -86,6 +86,8 @@ def assemble(
             models[model].append(Run(run, y[part], decided, _ids(given, part), sliced))
             start += len(part)
     notes += _model_notes(noted_for, len(models))
+    if alike := labels.spelt_alike(models):
+        notes.append(f"The models {listed(alike)} look alike but count as different models.")
     return Predictions(models, classes, chosen, skipped, given.notes + notes + labels.label_doubts(classes))
 
 
@@ -133,7 +135,12 @@ def _with_matching_names(given: RawPredictions) -> RawPredictions:
 
 
 def _usual_unknown_labels(given: RawPredictions) -> set[str]:
-    predictable = {*given.score_classes, *(given.predicted.names if given.predicted else ())}
+    predictable = set(given.score_classes)
+    words = [
+        name for name in given.label.names if name.casefold() not in MISSING and not labels.is_number(name)
+    ]
+    if given.predicted and words:  # among numbers, a predicted `NA` is as missing as a true one
+        predictable |= set(given.predicted.names)
     unknown = labels.unknown_labels(given.label.names, predictable)
     if given.score_classes and "-1" not in given.score_classes and {"-1", "0"} < set(given.label.names):
         unknown.add("-1")

@@ -88,7 +88,10 @@ def evaluate(
             edges=None if graph is None else read_edges(graph, **ends),
         )
         if is_table:
-            return Report(settle(table_columns(y_true, named, [] if by is None else _several(by))))
+            names = [] if by is None else _several(by)
+            if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+                raise InputError("With a table, `by` or --by names its columns, each once.")
+            return Report(settle(table_columns(y_true, named, names, has_graph=graph is not None)))
         given = array_columns(y_true, scores_or_predictions, classes=classes, unknown=marks, by=by, mask=mask)
         return Report(joined({name: settle(each) for name, each in given.items()}))
 

@@ -131,6 +131,7 @@ def test_unlabelled_rows_are_skipped_and_counted():
 def test_names_that_look_unknown_can_be_classes(audited):
     assert audited("label,pred\nNone,mild\nmild,mild\nNA,mild\n,mild\n")["classes"] == ["None", "mild"]
     assert audited("label,pred\nNA,EU\nEU,EU\n")["classes"] == ["EU", "NA"]
+    assert audited("label,pred\nNA,NA\n0,1\n1,1\n")["accuracy"] == 0.5
     sentiment = audited("label,pred\n-1,0\n0,0\n1,1\n")
     assert sentiment["per_class"][0]["recall"] == 0 and "-1 counts as a class" in sentiment["notes"][-1]
     assert audited("label,pred\nTrue,1\nFalse,0.0\n007,7\n")["classes"] == ["007", "7", "False", "True"]

@@ -78,6 +78,17 @@ def test_a_method_column_tells_models_apart(ids):
     assert (audited(table)["runs"], audited(table)["accuracy"]) == (2, 0.5)
 
 
+def test_models_and_groups_that_look_alike_are_pointed_out():
+    table = {"model": ["gcn", "gcn", "gcn", "GCN"], "label": Y, "pred": Y, "city": ["Bern", "bern"] * 2}
+    notes = " ".join(audited(table, by="city")["notes"])
+    assert "'gcn', 'GCN' look alike" in notes and "'Bern', 'bern' look alike" in notes
+
+
+def test_a_mask_holds_only_true_and_false():
+    with pytest.raises(InputError, match="row 2: 'test_mask' is 'maybe'"):
+        audited({"label": Y, "pred": Y, "test_mask": ["True", "maybe", "0", "1.0"]})
+
+
 def test_flags_name_any_column(tmp_path):
     text = "who,net,try,part,kind,says,p(cat),p(dog),label\n" + "".join(
         f"{i},{net},{run},{'test' if i < 4 else 'train'},{kind},dog,{1 - p},{p},x\n"

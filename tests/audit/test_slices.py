@@ -55,8 +55,9 @@ def test_slices_are_means_over_runs_of_scikit_learns_scores():
             }
 
 
-def test_numbers_are_cut_into_ranges():
-    amount = np.r_[np.arange(1, 100), 1e9, np.nan]
+@pytest.mark.parametrize("stray", [None, np.inf, "#DIV/0!"])
+def test_numbers_are_cut_into_ranges(stray):
+    amount = [*range(1, 100), 1e9, stray]
     result = evaluate([0, 1] * 50 + [0], [0, 1] * 40 + [1, 0] * 10 + [0], by={"amount": amount}).to_json()
     assert [row[1:] for row in slices(result)] == [
         ("1 to 20", 20, 1),
@@ -64,7 +65,7 @@ def test_numbers_are_cut_into_ranges():
         ("41 to 60", 20, 1),
         ("61 to 80", 20, 1),
         ("81 to 1000000000", 20, 0),
-        ("(empty)", 1, 1),
+        ("(no number)", 1, 1),
     ]
 
 
@@ -95,7 +96,7 @@ def test_rows_outside_the_mask_still_give_their_neighbours_a_label():
 @pytest.mark.parametrize(
     ("edges", "words"),
     [
-        ("source,target\na,b\nb,c\nc,d\nb,e\n", []),
+        ("source,target\na,b\nb,c\nc,d\nb,e\n", ["--by", "degree"]),
         ("# As SNAP writes it\na\tb\nb\tc\nc\td\nb\te\n", []),
         ("day,payer,payee\n1,a,b\n1,b,c\n2,c,d\n2,b,e\n", ["--source", "payer", "--target", "payee"]),
     ],
