@@ -98,7 +98,7 @@ def match_edges(edges: Edges, given: RawPredictions, notes: list[str]) -> tuple[
         raise InputError(
             f"No node of the graph ({listed(strangers, 3)}) is an id in {given.source} ({listed(ids, 3)})."
         )
-    first = edges.ends[:, 0] if edges.lacks_header else []
+    first: list[int] = edges.ends[:, 0].tolist() if edges.lacks_header else []
     words = [edges.names[end] for end in first if node[end] < 0 and (edges.ends == end).sum() == 1]
     if len(words) == 2 and not any(map(labels.is_number, words)):
         raise InputError(

@@ -226,7 +226,7 @@ def _usual_scores(table: Table, label: Text, found: dict[str, str]) -> dict[str,
     classes = set(map(labels.class_name, label.names))
     for (_, unusual, _), columns in sorted(sets.items()):
         per_class = {name: own for name, own in columns.items() if own}
-        bare = {name: own for name, own in columns.items() if not own}
+        bare: dict[str, str] = {name: own for name, own in columns.items() if not own}
         # Beside a score for each class, a bare one is the confidence of the prediction.
         chosen = per_class if len(per_class) > 1 or not bare else bare
         if unusual and "pred" in found:  # `prob_source` is no score, and the predictions can do without it

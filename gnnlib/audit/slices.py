@@ -15,7 +15,8 @@ MOST_NAMED = 3
 
 def slice_scores(runs: list[Run], classes: list[str]) -> tuple[list[dict[str, Any]], list[str]]:
     """Return the report's `slices` for one model, as means over its runs, and the findings on them."""
-    slices, findings = [], []
+    slices: list[dict] = []
+    findings = []
     for by, groups in runs[0].groups.items():
         rows = pd.concat(
             pd.DataFrame({"group": run.groups[by].codes, "run": index, "y": run.y}).assign(
