@@ -36,6 +36,12 @@ class ANSGT(Model):
 
     Differs from the paper: an epoch is one batch, with one of each training node's `sequences`; the vote over
     them averages probabilities; clusters grow from the nodes of highest degree, with no spectral coarsening.
+
+    `forward(x, graph)` takes `[n, d_in]` features and their `Graph`, and returns `[n, d_out]` logits. Given
+    `rows`, it computes the logits of those nodes only. `hidden` is the width of all `heads` together. Each of
+    the `layers` is a `PreNorm` block with `dropout`, and with `attention_dropout` on its attention weights.
+
+    Paper: https://arxiv.org/abs/2210.03930
     """
 
     by_rows = True
@@ -45,14 +51,14 @@ class ANSGT(Model):
         d_in: int,
         d_out: int,
         *,
-        hidden: int,
-        layers: int,
-        dropout: float,
-        heads: int,
-        samples: int,
-        sequences: int,
-        period: float,
-        attention_dropout: float,
+        hidden: int = 64,
+        layers: int = 2,
+        dropout: float = 0.5,
+        heads: int = 8,
+        samples: int = 14,
+        sequences: int = 8,
+        period: float = 0.1,
+        attention_dropout: float = 0.5,
     ) -> None:
         super().__init__()
         self.features, self.head = ops.Linear(d_in, hidden), ops.Linear(hidden, d_out)
@@ -81,7 +87,8 @@ class ANSGT(Model):
         drawn = drawn if rows is None else drawn[:, rows]
         if self.training:
             return self._read(table, drawn[self._epoch % self.sequences], graph)[0]
-        # Parts fit a CPU's cache, or spare a GPU launches. A node's sequences read much the same memory.
+        # Small parts fit a CPU's cache, and large ones save launches on a GPU.
+        # A node's sequences stay together, since they read much the same memory.
         parts = drawn.transpose(0, 1).flatten(0, 1).split(256 if table.is_cpu else 8192)
         votes = torch.cat([self._read(table, part, graph)[0] for part in parts]).log_softmax(1)
         return votes.unflatten(0, (-1, self.sequences)).logsumexp(1) - float(np.log(self.sequences))
@@ -129,7 +136,7 @@ class ANSGT(Model):
         )
         near = near.to(table.dtype).view(count, length, length, -1)
         maps = pad(self.proximity, (0, 0, 0, 1), value=-1e9)  # the last channel marks padding
-        seen: list[Tensor] = []
+        seen: list[Tensor] = []  # the latest layer's attention weights and values
 
         def attend(depth: int, queries: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             if depth == 0:  # the first layer projects the table, which is shorter than the sequences
@@ -162,7 +169,7 @@ class Sampler:
 
     @property
     def shares(self) -> Tensor:
-        """p, rounded so that a device's rounding errors seldom reach the draws."""
+        """The bandit's p. It is rounded, so that a device's rounding errors seldom reach the draws."""
         return (0.8 * self.log_weights.softmax(0) + 0.05).round(decimals=3)
 
     def reward(self, tokens: Tensor, significance: Tensor) -> None:
@@ -228,7 +235,11 @@ class Structure:
 
 
 def clusters(adjacency: sp.csr_array) -> np.ndarray:
-    """Each node joins the nearest of the tenth highest in degree. A component with none is one cluster."""
+    """Return each node's cluster.
+
+    The tenth of the nodes with the highest degrees are centres, and every node joins the nearest centre.
+    A component with no centre is one cluster.
+    """
     edges = sp.csr_array(adjacency + adjacency.T)
     n, (rows, cols) = edges.shape[0], edges.nonzero()
     seeds = np.argsort(-np.diff(edges.indptr), kind="stable")[: -(-n // COARSENING)]

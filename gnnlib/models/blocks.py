@@ -14,14 +14,17 @@ Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 class PreNorm(nn.Module):
-    """H ← H + Drop(W attend(LN H)), then H ← H + Drop(W₂ GELU(W₁ LN H)), for the given rows of H."""
+    """A transformer block with its norms before the branches.
+
+        H ← H + Drop(W attend(LN H)),    H ← H + Drop(W₂ GELU(W₁ LN H))
+
+    `forward` takes H and a function `attend(q, k, v)`, and returns the new H, or only its `rows`.
+    """
 
     def __init__(self, width: int, inner: int, dropout: float) -> None:
         super().__init__()
-        self.before_attention, self.before_feed = (
-            ops.Finish(width, norm="layer"),
-            ops.Finish(width, norm="layer"),
-        )
+        self.before_attention = ops.Finish(width, norm="layer")
+        self.before_feed = ops.Finish(width, norm="layer")
         self.query, self.value, self.out = (ops.Linear(width, width) for _ in range(3))
         self.key = ops.Linear(width, width, bias=False)  # the softmax would cancel a bias
         self.widen, self.narrow = ops.Linear(width, inner), ops.Linear(inner, width)
@@ -29,6 +32,7 @@ class PreNorm(nn.Module):
 
     def forward(self, h: Tensor, attend: Attend, rows: Tensor | None = None) -> Tensor:
         z = self.before_attention(h)
+        # Where rows repeat, it is cheaper to project first and pick afterwards.
         repeats = rows is not None and len(rows) > len(h)
         q = pick(self.query(z), rows) if repeats else self.query(pick(z, rows))
         h = self.add(self.out(attend(q, self.key(z), self.value(z))), pick(h, rows))
@@ -36,12 +40,15 @@ class PreNorm(nn.Module):
 
 
 def pick(h: Tensor, rows: Tensor | None) -> Tensor:
-    """h[rows], or all of h. Unlike `index_select`, it sums gradients in a fixed order on a GPU."""
+    """Return h[rows], or all of h. Unlike `index_select`, it sums gradients in a fixed order on a GPU."""
     return h if rows is None else embedding(rows, h)
 
 
 def sequences(graph: Graph, count: int, queries: int, length: int) -> Pattern:
-    """For `count` sequences laid end to end: each one's `queries` rows listen to its `length` tokens."""
+    """Return the pattern of attention within `count` sequences that are laid end to end.
+
+    Each sequence has `queries` rows, and each of those attends to the sequence's `length` tokens.
+    """
 
     def compute() -> Pattern:
         tokens = torch.arange(count * length, device=graph.device).view(count, length)
@@ -51,7 +58,7 @@ def sequences(graph: Graph, count: int, queries: int, length: int) -> Pattern:
 
 
 def by_head(x: Tensor, heads: int) -> Tensor:
-    """`[n, heads * width]` as `[heads, n, width]`."""
+    """Reshape `[n, heads * width]` to `[heads, n, width]`. `join_heads` undoes this."""
     return x.unflatten(1, (heads, -1)).transpose(0, 1)
 
 

@@ -8,8 +8,8 @@ from torch.nn.functional import logsigmoid, pad
 from gnnlib import ops
 from gnnlib.errors import InputError
 from gnnlib.graph import Graph
-from gnnlib.models.attention import non_edges
 from gnnlib.models.base import Model
+from gnnlib.models.non_edges import non_edges
 from gnnlib.ops.launch import compiled, kernel, launch
 from gnnlib.ops.pairwise import pair_score
 from gnnlib.ops.simd import load, store, unless_off, zeros
@@ -26,7 +26,13 @@ class DET(Model):
 
     The second sum runs over the `similar` nodes highest in f_ij, found anew every `refresh` epochs. A binary
     cross-entropy, weighted by `edge_loss`, raises f on edges and lowers it on random other pairs.
-    Ours, not the paper's: one f for all layers and heads, the post-norm block around z, and every setting.
+    We chose the post-norm block around z, the use of one f for all layers and heads, and every setting.
+
+    `forward(x, graph)` takes `[n, d_in]` features and their `Graph`, and returns `[n, d_out]` logits. In
+    training it also sets `penalty`, which belongs in the loss. `hidden` is the width of all `heads` together,
+    and `tau` is τ. `dropout` acts on H(0) and on both branches of each of the `layers`.
+
+    Paper: https://arxiv.org/abs/2202.10581
     """
 
     def __init__(
@@ -34,24 +40,22 @@ class DET(Model):
         d_in: int,
         d_out: int,
         *,
-        hidden: int,
-        layers: int,
-        dropout: float,
-        heads: int,
-        similar: int,
-        refresh: int,
-        tau: float,
-        edge_loss: float,
+        hidden: int = 64,
+        layers: int = 2,
+        dropout: float = 0.5,
+        heads: int = 4,
+        similar: int = 16,
+        refresh: int = 10,
+        tau: float = 0.5,
+        edge_loss: float = 1.0,
     ) -> None:
         super().__init__()
         if tau > 1:
             raise InputError(f"DET's tau is the neighbours' share, so it must be at most 1, not {tau}.")
         self.features, self.start = ops.Linear(d_in, hidden), ops.Finish(hidden, norm="layer")
-        # f starts as closeness, and near a half for two unrelated nodes.
-        self.scorer, self.offset = (
-            nn.Parameter(torch.full((hidden,), -1 / hidden)),
-            nn.Parameter(torch.ones(1)),
-        )
+        # At first, f falls with the distance between two nodes, and is near a half for unrelated ones.
+        self.scorer = nn.Parameter(torch.full((hidden,), -1 / hidden))
+        self.offset = nn.Parameter(torch.ones(1))
         self.layers = nn.ModuleList(DualLayer(hidden, heads, tau, dropout) for _ in range(layers))
         self.head = ops.Linear(hidden, d_out)
         self.similar, self.refresh, self.edge_loss, self.dropout = similar, refresh, edge_loss, dropout
@@ -88,10 +92,8 @@ class DualLayer(nn.Module):
         self.key, self.value, self.semantic_value = (ops.Linear(width, width, bias=False) for _ in range(3))
         self.feed = nn.Sequential(ops.Linear(width, 2 * width), nn.ReLU(), ops.Linear(2 * width, width))
         self.add = ops.Finish(width, dropout=dropout)
-        self.after_attention, self.after_feed = (
-            ops.Finish(width, norm="layer"),
-            ops.Finish(width, norm="layer"),
-        )
+        self.after_attention = ops.Finish(width, norm="layer")
+        self.after_feed = ops.Finish(width, norm="layer")
         self.heads, self.tau = heads, tau
 
     def forward(self, h: Tensor, graph: Graph, alike: Pattern, weights: Tensor) -> Tensor:
@@ -102,7 +104,10 @@ class DualLayer(nn.Module):
 
 
 def most_similar(h: Tensor, weights: Tensor, count: int) -> Tensor:
-    """`[n, count]`: the other nodes by falling weights · |h_i − h_j|. Of equals, the first wins."""
+    """For each node i, find the `count` other nodes j with the highest weights · |h_i − h_j|.
+
+    The result is `[n, count]`, best first. In a tie, the lower node number comes first.
+    """
     n, width = h.shape
     if not compiled(h) or not count:
         return _search_plainly(h, weights, count)
@@ -126,7 +131,11 @@ def _search(
     start: int, stop: int, h: Array, tiles: Array, weights: Array, sums: Array, scratch: Array,
     best: Array, found: Array,
 ) -> None:  # fmt: skip
-    """A tile stays in cache while every row meets it. |u| = 2 relu(u) − u, whose second part is in `sums`."""
+    """Fill rows `start` to `stop` of `found` with the best nodes, and those of `best` with their scores.
+
+    Candidates come in tiles, so that one stays in cache while every row is scored against it. Since
+    |u| = 2 relu(u) − u, the loop sums only the ReLUs, and the linear part comes from `sums`.
+    """
     (n, width), last, zero = h.shape, best.shape[1] - 1, zeros(h, 16)
     for tile in range(len(tiles)):
         for i in range(start, stop):

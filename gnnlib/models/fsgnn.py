@@ -22,10 +22,22 @@ class FSGNN(Model):
 
     Differs from the paper: γ, the W_m and the output share one learning rate and one weight decay,
     where the authors tune them apart for each dataset.
+
+    `forward(x, graph)` takes `[n, d_in]` features and their `Graph`, and returns `[n, d_out]` logits.
+    `hidden` is the width of each X_m W_m, and `features` chooses the X_m.
+
+    Paper: https://arxiv.org/abs/2105.07634
     """
 
     def __init__(
-        self, d_in: int, d_out: int, *, hidden: int, layers: int, dropout: float, features: str
+        self,
+        d_in: int,
+        d_out: int,
+        *,
+        hidden: int = 64,
+        layers: int = 3,
+        dropout: float = 0.5,
+        features: str = "all",
     ) -> None:
         super().__init__()
         self.hops, self.loops = layers, LOOPS[features]
@@ -46,7 +58,10 @@ class FSGNN(Model):
         return logits
 
     def _project(self, x: Features, graph: Graph) -> list[Tensor]:
-        """Each X_m W_m + b_m: narrow features are smoothed once, and wide ones after every projection."""
+        """Return each X_m W_m + b_m.
+
+        Narrow, dense features are smoothed once and kept. Others are cheaper to smooth after the projection.
+        """
         steps = [_step(graph, loops) for loops in self.loops]
         smoothing_cost = DENSE_ADVANTAGE * len(steps[0].pattern) * (self.hops + 1) / 2
         if isinstance(x, Tensor) and not x.requires_grad and x.numel() <= smoothing_cost:
@@ -72,7 +87,7 @@ class FSGNN(Model):
 
 
 def _step(graph: Graph, loops: bool) -> Sparse:
-    """Â or S, against the direction of the edges."""
+    """Return Â, or S without `loops`. On a directed graph it runs against the edges."""
 
     def compute() -> Sparse:
         pattern = graph.looped if loops else graph.neighbours

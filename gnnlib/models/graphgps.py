@@ -22,6 +22,14 @@ class GraphGPS(Model):
 
     Differs from the authors' code: gradients are not clipped, and biases that a softmax or a batch norm
     cancels are left out. The encoding takes at most half of the width.
+
+    `forward(x, graph)` takes the `[n, d_in]` features and the `Graph` of a batch, and returns
+    `[graphs, d_out]` logits. `hidden` is the width of all `heads` together, and the last two equations repeat
+    `layers` times. `attention_dropout` acts on the attention weights, and the walks have up to
+    `encoding_size` steps. `readout` is `mean` or `add`. `d_edge` is the number of edge features, or 0 if
+    there are none.
+
+    Paper: https://arxiv.org/abs/2205.12454
     """
 
     def __init__(
@@ -29,14 +37,14 @@ class GraphGPS(Model):
         d_in: int,
         d_out: int,
         *,
-        hidden: int,
-        layers: int,
-        dropout: float,
-        heads: int,
-        attention_dropout: float,
-        encoding_size: int,
-        readout: str,
-        d_edge: int,
+        hidden: int = 64,
+        layers: int = 5,
+        dropout: float = 0.2,
+        heads: int = 4,
+        attention_dropout: float = 0.5,
+        encoding_size: int = 16,
+        readout: str = "mean",
+        d_edge: int = 0,
     ) -> None:
         super().__init__()
         self.needs, self.readout, self.d_edge = (("random-walk", encoding_size),), readout, d_edge
@@ -138,13 +146,11 @@ class GraphAttention(nn.Module):
 
 
 def node_pairs(graph: Graph) -> Pattern:
-    """Row i holds every node of i's own graph."""
+    """Return the pattern whose row i holds every node of i's own graph."""
 
     def compute() -> Pattern:
-        sizes, total = (
-            graph.members.degree[graph.batch],
-            int(np.square(np.diff(graph.ptr).astype(np.int64)).sum()),
-        )
+        sizes = graph.members.degree[graph.batch]
+        total = int(np.square(np.diff(graph.ptr).astype(np.int64)).sum())
         indptr = pad(sizes.cumsum(0), (1, 0))
         shift = (graph.members.indptr[graph.batch] - indptr[:-1]).repeat_interleave(sizes, output_size=total)
         return Pattern(indptr, shift + torch.arange(total, device=graph.device), (graph.n, graph.n))
@@ -153,13 +159,13 @@ def node_pairs(graph: Graph) -> Pattern:
 
 
 def from_columns(pattern: Pattern) -> Sparse:
-    """Entries by columns: it hands each entry the row of its column."""
+    """Return the `[entries, columns]` matrix that copies row j of its input to each entry in column j."""
     indptr = torch.arange(len(pattern) + 1, device=pattern.device)
     return ones(Pattern(indptr, pattern.indices, (len(pattern), pattern.shape[1])))
 
 
 def to_rows(pattern: Pattern) -> Sparse:
-    """Rows by entries: it sums over the entries of each row."""
+    """Return the `[rows, entries]` matrix that sums its input over the entries of each row."""
     entries = torch.arange(len(pattern), device=pattern.device)
     return ones(Pattern(pattern.indptr, entries, (pattern.shape[0], len(pattern))))
 

@@ -15,7 +15,7 @@ from gnnlib.models.blocks import PreNorm, by_head, join_heads
 from gnnlib.sparse import Features
 
 DEGREES = 64  # larger degrees share the last embedding
-DISTANCES = 20  # likewise; one more bucket holds the pairs that no path joins
+DISTANCES = 20  # longer distances share the last bias, and pairs that no path joins have one more
 
 
 class Graphormer(Model):
@@ -25,12 +25,25 @@ class Graphormer(Model):
 
     The blocks are pre-norm, and share b, which has a number for each head and distance.
     Differs from the paper, which classifies graphs: no graph token, edge encoding or attention dropout.
+
+    `forward(x, graph)` takes `[n, d_in]` features and their `Graph`, and returns `[n, d_out]` logits. Given
+    `rows`, it computes the logits of those nodes only. `hidden` is the width of all `heads` together. Each of
+    the `layers` is a `PreNorm` block with `dropout`.
+
+    Paper: https://arxiv.org/abs/2106.05234
     """
 
     by_rows = True
 
     def __init__(
-        self, d_in: int, d_out: int, *, hidden: int, layers: int, dropout: float, heads: int
+        self,
+        d_in: int,
+        d_out: int,
+        *,
+        hidden: int = 64,
+        layers: int = 2,
+        dropout: float = 0.5,
+        heads: int = 4,
     ) -> None:
         super().__init__()
         self.features, self.head = ops.Linear(d_in, hidden), ops.Linear(hidden, d_out)

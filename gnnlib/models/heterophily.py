@@ -1,4 +1,4 @@
-"""Models for graphs whose neighbours differ: each keeps a node apart from what surrounds it."""
+"""MixHop, H2GCN and FAGCN, for graphs in which neighbours often have different classes."""
 
 import math
 from typing import Any
@@ -21,6 +21,11 @@ class MixHop(Model):
 
     Differs from the paper: widths are not learned by a group lasso, the input is not dropped out or scaled,
     and the last layer gives one set of logits for each power, which a linear map combines.
+
+    `forward(x, graph)` takes `[n, d_in]` features and their `Graph`, and returns `[n, d_out]` logits.
+    `hidden` is the width of one power. A ReLU and `dropout` come between the `layers`.
+
+    Paper: https://arxiv.org/abs/1905.00067
     """
 
     def __init__(
@@ -28,29 +33,33 @@ class MixHop(Model):
         d_in: int,
         d_out: int,
         *,
-        hidden: int,
-        layers: int,
-        dropout: float,
-        hops: int,
+        hidden: int = 64,
+        layers: int = 2,
+        dropout: float = 0.5,
+        hops: int = 2,
         hop_norm: bool = True,
     ) -> None:
         super().__init__()
         wide, norm = (hops + 1) * hidden, "batch" if hop_norm else "none"
-        widths = zip([d_in] + [wide] * (layers - 1), [hidden] * (layers - 1) + [d_out], strict=True)
-        self.layers = nn.ModuleList(MixHopLayer(*pair, hops=hops) for pair in widths)
+        inputs = [d_in] + [wide] * (layers - 1)
+        outputs = [hidden] * (layers - 1) + [d_out]
+        self.layers = nn.ModuleList(
+            MixHopLayer(*pair, hops=hops) for pair in zip(inputs, outputs, strict=True)
+        )
         self.finishes = nn.ModuleList(
             ops.Finish(wide, norm=norm, relu=True, dropout=dropout) for _ in range(layers - 1)
         )
         self.head = ops.Linear((hops + 1) * d_out, d_out)
 
     def forward(self, x: Features, graph: Graph) -> Tensor:
-        for layer, finish in zip(self.layers, [*self.finishes, self.head], strict=True):
-            h = x = finish(layer(x, graph))
-        return h
+        *early, last = self.layers
+        for layer, finish in zip(early, self.finishes, strict=True):
+            x = finish(layer(x, graph))
+        return self.head(last(x, graph))
 
 
 class MixHopLayer(nn.Module):
-    """‖_p Â^p H W_p. As in the authors' code, it has no bias."""
+    """One layer of MixHop. As in the authors' code, it has no bias."""
 
     def __init__(self, d_in: int, d_out: int, *, hops: int) -> None:
         super().__init__()
@@ -64,15 +73,22 @@ class MixHopLayer(nn.Module):
 
 
 class H2GCN(Model):
-    """A node, its neighbours and their neighbours, never mixed (Zhu et al., 2020).
+    """H2GCN keeps a node, its neighbours and their neighbours in separate columns (Zhu et al., 2020).
 
         R_0 = ReLU(X W),    R_k = S_1 R_k-1 ‖ S_2 R_k-1,    logits = (R_0 ‖ … ‖ R_layers) W_c
 
     S_t is the normalised matrix of the pairs exactly t steps apart.
     Differs from the paper: the number of rounds, the ReLU and dropout are not chosen for each dataset.
+
+    `forward(x, graph)` takes `[n, d_in]` features and their `Graph`, and returns `[n, d_out]` logits.
+    `hidden` is the width of R_0, and each of the `layers` doubles it. `dropout` acts before W_c.
+
+    Paper: https://arxiv.org/abs/2006.11468
     """
 
-    def __init__(self, d_in: int, d_out: int, *, hidden: int, layers: int, dropout: float) -> None:
+    def __init__(
+        self, d_in: int, d_out: int, *, hidden: int = 64, layers: int = 2, dropout: float = 0.5
+    ) -> None:
         super().__init__()
         self.stem = ops.Linear(d_in, hidden, bias=False, glorot=True)
         self.widths = [hidden * 2**k for k in range(layers + 1)]
@@ -93,8 +109,11 @@ class H2GCN(Model):
 
 
 def _classify_first(start: Tensor, rings: tuple[Sparse, ...], weights: tuple[Tensor, ...]) -> Tensor:
-    """H2GCN's logits by Horner's rule. Without dropout the rounds are linear, so logits can travel in place
-    of the wider features. The blocks of a round alternate between the two rings in their innermost factor.
+    """Compute H2GCN's logits by Horner's rule.
+
+    Without dropout the rounds are linear, so W_c can be applied first, and narrow logits are propagated in
+    place of wide features. Round k has 2^k blocks of columns. Blocks 2i and 2i + 1 differ only in the ring
+    that is applied first, so each step merges such pairs.
     """
     n, hidden = start.shape
     blocks = [w.unflatten(0, (-1, hidden)).transpose(0, 1) for w in weights]  # [hidden, 2^k, classes]
@@ -113,15 +132,29 @@ class FAGCN(Model):
 
     There are no self-loops, and the gate has the bias of the authors' code.
     Differs from the paper: one depth and `epsilon` serve all datasets.
+
+    `forward(x, graph)` takes `[n, d_in]` features and their `Graph`, and returns `[n, d_out]` logits.
+    `hidden` is the width of h, and `layers` the number of updates. `dropout` acts on the features, on h⁰ and
+    on the edge weights.
+
+    Paper: https://arxiv.org/abs/2101.00797
     """
 
     def __init__(
-        self, d_in: int, d_out: int, *, hidden: int, layers: int, dropout: float, epsilon: float
+        self,
+        d_in: int,
+        d_out: int,
+        *,
+        hidden: int = 64,
+        layers: int = 2,
+        dropout: float = 0.5,
+        epsilon: float = 0.3,
     ) -> None:
         super().__init__()
         self.stem, self.head = ops.Linear(d_in, hidden), ops.Linear(hidden, d_out)
         self.finish = ops.Finish(hidden, relu=True, dropout=dropout)
-        # The authors' start: Glorot's normal with ReLU's gain. A gate has a column for each end of an edge.
+        # As in the authors' code, Glorot's normal with ReLU's gain.
+        # A gate has a column for each end of an edge.
         self.gates = nn.Parameter(torch.randn(layers, hidden, 2) * math.sqrt(4 / (2 * hidden + 1)))
         self.biases = nn.Parameter(torch.zeros(layers))
         for linear in (self.stem, self.head):

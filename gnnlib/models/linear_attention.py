@@ -1,8 +1,6 @@
-"""Transformers in which every node attends to every other, at a cost that is linear in their number.
+"""SGFormer and NodeFormer, in which every node attends to every other at a cost linear in their number."""
 
-In both, each head has the full width.
-"""
-
+import math
 from typing import Any
 
 import numpy as np
@@ -26,11 +24,18 @@ class SGFormer(Model):
         logits = Linear(graph_weight GCN(X, A) + (1 - graph_weight) Z)
 
     Q and K are divided by their Frobenius norms over all nodes and heads, as in the authors' code. PyG's
-    version normalises them node by node, which is another model. `dropout` is the GCN's.
+    version normalises them node by node, which is another model.
 
     LN is applied only with `layer_norm`. The authors' scripts for this GCN leave it off.
 
     Differs from those scripts: the residual and W_V, which some of them switch off, are always on.
+
+    `forward(x, graph)` takes `[n, d_in]` features and their `Graph`, and returns `[n, d_out]` logits.
+    `hidden` is the width of both branches, and of each of the `heads`. The attention branch has `layers`
+    layers, `attention_dropout`, and the weight decay `attention_decay`. The GCN has `gcn_layers` layers and
+    `dropout`.
+
+    Paper: https://arxiv.org/abs/2306.10759
     """
 
     def __init__(
@@ -38,15 +43,15 @@ class SGFormer(Model):
         d_in: int,
         d_out: int,
         *,
-        hidden: int,
-        layers: int,
-        dropout: float,
-        heads: int,
-        gcn_layers: int,
-        graph_weight: float,
-        attention_dropout: float,
-        attention_decay: float,
-        layer_norm: bool,
+        hidden: int = 64,
+        layers: int = 1,
+        dropout: float = 0.5,
+        heads: int = 1,
+        gcn_layers: int = 4,
+        graph_weight: float = 0.8,
+        attention_dropout: float = 0.2,
+        attention_decay: float = 0.001,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         norm = "layer" if layer_norm else "none"
@@ -74,7 +79,10 @@ class SGFormer(Model):
 
 
 class SimpleAttention(nn.Module):
-    """Q, K and V are never formed: each sum over the nodes follows from the Gram matrix of [Z 1]."""
+    """One attention layer of SGFormer, from Z to the next Z.
+
+    Q, K and V are never formed, since each sum over the nodes follows from the Gram matrix of [Z 1].
+    """
 
     def __init__(self, width: int, heads: int, dropout: float, norm: str) -> None:
         super().__init__()
@@ -111,6 +119,13 @@ class NodeFormer(Model):
 
     Differs from the authors' code: evaluation keeps one draw of φ's directions, and r = 2 is left out
     wherever (A + I)² is dense, which the authors choose by dataset. `notes` says how many orders were used.
+
+    `forward(x, graph)` takes `[n, d_in]` features and their `Graph`, and returns `[n, d_out]` logits. In
+    training it also sets `penalty`, which belongs in the loss. `hidden` is the width of Z, and of each of the
+    `heads`. φ has `random_features` entries, each of the `layers` averages over `draws` draws of G, and `tau`
+    is τ.
+
+    Paper: https://arxiv.org/abs/2306.08385
     """
 
     def __init__(
@@ -118,14 +133,14 @@ class NodeFormer(Model):
         d_in: int,
         d_out: int,
         *,
-        hidden: int,
-        layers: int,
-        dropout: float,
-        heads: int,
-        random_features: int,
-        draws: int,
-        tau: float,
-        edge_loss: float,
+        hidden: int = 64,
+        layers: int = 2,
+        dropout: float = 0.0,
+        heads: int = 4,
+        random_features: int = 30,
+        draws: int = 10,
+        tau: float = 0.25,
+        edge_loss: float = 1.0,
     ) -> None:
         super().__init__()
         self.dropout, self.edge_loss, self.orders = dropout, edge_loss, 0
@@ -154,13 +169,16 @@ class NodeFormer(Model):
 
 
 class KernelAttention(nn.Module):
-    """Gives the update to Z, φ(Q) and φ(K). Attention is linear in V, so W_V and W_O act as one matrix."""
+    """One attention layer of NodeFormer. `forward` returns the update to Z, then φ(Q) and φ(K).
+
+    Attention is linear in V, so W_V and W_O are applied as one matrix.
+    """
 
     def __init__(self, width: int, heads: int, random_features: int, draws: int, tau: float) -> None:
         super().__init__()
         self.heads, self.draws, self.tau = heads, draws, tau
         self.query, self.key = ops.Linear(width, heads * width), ops.Linear(width, heads * width)
-        # For each head. The last row is the bias.
+        # W_V for each head. The last row is the bias.
         self.value = nn.Parameter(torch.empty(heads, width + 1, width).uniform_(-(width**-0.5), width**-0.5))
         self.out = ops.Linear(heads * width, width)
         self.relation = nn.Parameter(torch.full((2, heads), 0.1))
@@ -205,11 +223,11 @@ def softmax_features(u: Tensor, directions: Tensor, scale: float, over: tuple[in
 
 def random_directions(count: int, width: int) -> Tensor:
     """Gaussian rows, made orthogonal in blocks of `width` to lower the estimate's variance."""
-    basis, triangle = torch.linalg.qr(torch.randn(-(-count // width), width, min(count, width), device="cpu"))
+    blocks = math.ceil(count / width)
+    basis, triangle = torch.linalg.qr(torch.randn(blocks, width, min(count, width), device="cpu"))
     basis = basis * triangle.diagonal(dim1=1, dim2=2).sign()[:, None]  # QR's own signs are biased
-    return basis.mT.reshape(-1, width)[:count] * torch.randn(count, width, device="cpu").norm(
-        dim=1, keepdim=True
-    )
+    lengths = torch.randn(count, width, device="cpu").norm(dim=1, keepdim=True)
+    return basis.mT.reshape(-1, width)[:count] * lengths
 
 
 def gumbel(*shape: int) -> Tensor:
@@ -235,5 +253,5 @@ def _edge_likelihood(queries: Tensor, keys: Tensor, graph: Graph) -> Tensor:
 
 
 def _affine(z: Tensor, weight: Tensor) -> Tensor:
-    """[z 1] @ weight."""
+    """Apply a linear map whose bias is the last row of `weight`."""
     return ops.linear(z, weight[:-1], weight[-1])

@@ -45,7 +45,7 @@ def estimate_bytes(entry: Entry, settings: Settings, size: Size) -> int:
 def _footprint(entry: Entry, settings: Settings) -> Footprint:
     """The entry's footprint, with what its settings add. Several names can lead to the same model."""
     use, settings = entry.footprint, entry.options | settings
-    if entry.path == "transformers:SAN" and settings["full"]:
+    if entry.path == "laplacian_transformers:SAN" and settings["full"]:
         return replace(use, pair=5.3)
     if (
         entry.path == "gapformer:Gapformer"

@@ -19,6 +19,13 @@ class NAGphormer(Model):
     The paper scores hop k by w · [Z_i0 ‖ Z_ik], whose first half the softmax cancels. Hops are taken after W,
     which gives the same tokens and keeps the features sparse.
     Differs from the paper: all training nodes form one batch.
+
+    `forward(x, graph)` takes `[n, d_in]` features and their `Graph`, and returns `[n, d_out]` logits. Given
+    `rows`, it computes the logits of those nodes only. `hidden` is the width of all `heads` together, `hops`
+    is K, and `encoding_size` is the number of eigenvectors. Each of the `layers` is a `PreNorm` block with
+    `dropout`, and with `attention_dropout` on its attention weights.
+
+    Paper: https://arxiv.org/abs/2206.04910
     """
 
     by_rows = True
@@ -28,13 +35,13 @@ class NAGphormer(Model):
         d_in: int,
         d_out: int,
         *,
-        hidden: int,
-        layers: int,
-        dropout: float,
-        heads: int,
-        encoding_size: int,
-        hops: int,
-        attention_dropout: float,
+        hidden: int = 64,
+        layers: int = 1,
+        dropout: float = 0.5,
+        heads: int = 8,
+        encoding_size: int = 20,
+        hops: int = 3,
+        attention_dropout: float = 0.1,
     ) -> None:
         super().__init__()
         self.needs = (("laplacian", encoding_size),)
@@ -53,7 +60,7 @@ class NAGphormer(Model):
                     nn.init.zeros_(module.bias)
 
     def tokens(self, x: Features, graph: Graph, rows: Tensor | None = None) -> Tensor:
-        """`[rows, hops + 1, hidden]`."""
+        """Return the sequences of these nodes, or of all, as `[rows, hops + 1, hidden]`."""
         hops = [self.features(x) + self.positions(graph.encoding(*self.needs[0]))]
         for _ in range(self.hops):
             hops.append(ops.propagate(graph.normalised, hops[-1]))

@@ -1,4 +1,4 @@
-"""Models that propagate for many steps without forgetting where they started."""
+"""GatedGCN, APPNP, GCNII and GPRGNN, which propagate for many steps and keep part of their input."""
 
 import math
 from typing import Any
@@ -20,9 +20,17 @@ class GatedGCN(Model):
 
     Differs from the paper: linear maps lead in and out, since the features are wider than the state.
     As in PyG's layer, each step has its own W_l, and all steps share the GRU.
+
+    `forward(x, graph)` takes `[n, d_in]` features and their `Graph`, and returns `[n, d_out]` logits.
+    `hidden` is the width of the state, and `layers` the number of steps. `dropout` acts on the features and
+    on the last state.
+
+    Paper: https://arxiv.org/abs/1511.05493
     """
 
-    def __init__(self, d_in: int, d_out: int, *, hidden: int, layers: int, dropout: float) -> None:
+    def __init__(
+        self, d_in: int, d_out: int, *, hidden: int = 64, layers: int = 2, dropout: float = 0.5
+    ) -> None:
         super().__init__()
         self.stem, self.head = ops.Linear(d_in, hidden), ops.Linear(hidden, d_out)
         self.steps = nn.ModuleList(ops.Linear(hidden, hidden, bias=False) for _ in range(layers))
@@ -52,11 +60,24 @@ class APPNP(Model):
 
         Z_0 = MLP(X),    Z_k+1 = (1 - teleport) Â Z_k + teleport Z_0
 
-    `layers` is the depth of the MLP. Differs from the paper: edges are not dropped during training.
+    Differs from the paper: edges are not dropped during training.
+
+    `forward(x, graph)` takes `[n, d_in]` features and their `Graph`, and returns `[n, d_out]` logits.
+    `hidden`, `layers` and `dropout` describe the MLP, and `hops` is the number of steps.
+
+    Paper: https://arxiv.org/abs/1810.05997
     """
 
     def __init__(
-        self, d_in: int, d_out: int, *, hidden: int, layers: int, dropout: float, hops: int, teleport: float
+        self,
+        d_in: int,
+        d_out: int,
+        *,
+        hidden: int = 64,
+        layers: int = 2,
+        dropout: float = 0.5,
+        hops: int = 10,
+        teleport: float = 0.1,
     ) -> None:
         super().__init__()
         self.predict = MLP(d_in, d_out, hidden=hidden, layers=layers, dropout=dropout, input_dropout=dropout)
@@ -75,11 +96,25 @@ class GCNII(Model):
 
         H_l = ReLU(((1 - alpha) Â H_l-1 + alpha H_0) ((1 - β_l) I + β_l W_l)),    β_l = ln(1 + theta / l)
 
-    `theta` is its λ. Differs from the paper: 16 layers on every dataset, where it has 16 to 64.
+    Differs from the paper: there are 16 layers on every dataset, where it has 16 to 64.
+
+    `forward(x, graph)` takes `[n, d_in]` features and their `Graph`, and returns `[n, d_out]` logits.
+    `hidden` is the width of H, and `theta` is the paper's λ. `dropout` acts on the features and around each
+    of the `layers`.
+
+    Paper: https://arxiv.org/abs/2007.02133
     """
 
     def __init__(
-        self, d_in: int, d_out: int, *, hidden: int, layers: int, dropout: float, alpha: float, theta: float
+        self,
+        d_in: int,
+        d_out: int,
+        *,
+        hidden: int = 64,
+        layers: int = 16,
+        dropout: float = 0.5,
+        alpha: float = 0.2,
+        theta: float = 0.5,
     ) -> None:
         super().__init__()
         self.stem, self.head = ops.Linear(d_in, hidden), ops.Linear(hidden, d_out)
@@ -105,10 +140,23 @@ class GPRGNN(Model):
 
     γ starts as personalised PageRank's weights and, as in the authors' code, is free of weight decay.
     The recipe gives `teleport` and the learning rate its authors' values for each dataset.
+
+    `forward(x, graph)` takes `[n, d_in]` features and their `Graph`, and returns `[n, d_out]` logits.
+    `hidden`, `layers` and `dropout` describe the MLP, and k runs from 0 to `hops`.
+
+    Paper: https://arxiv.org/abs/2006.07988
     """
 
     def __init__(
-        self, d_in: int, d_out: int, *, hidden: int, layers: int, dropout: float, hops: int, teleport: float
+        self,
+        d_in: int,
+        d_out: int,
+        *,
+        hidden: int = 64,
+        layers: int = 2,
+        dropout: float = 0.5,
+        hops: int = 10,
+        teleport: float = 0.1,
     ) -> None:
         super().__init__()
         self.predict = MLP(d_in, d_out, hidden=hidden, layers=layers, dropout=dropout, input_dropout=dropout)
@@ -127,7 +175,7 @@ class GPRGNN(Model):
 
 
 def _damped(graph: Graph, restart: float) -> Sparse:
-    """(1 - restart) Â: scaling the matrix once saves a pass over the nodes at every step."""
+    """Return (1 - restart) Â. Scaling the matrix once saves a pass over the nodes at every step."""
     walk = graph.normalised
     return graph.derived(
         ("damped", restart),

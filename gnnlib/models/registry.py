@@ -105,10 +105,10 @@ MODELS: dict[str, Entry] = {
     "gat": Entry(
         "GAT", "classic:GAT", STACK | ATTENTION, {"lr": 5e-3}, BOTH, architectures=pitfalls_code("gat")
     ),
-    "gatv2": Entry("GATv2", "attention:GATv2", ATTENTION, {"lr": 5e-3}, footprint=Footprint(edge=3)),
+    "gatv2": Entry("GATv2", "gat_variants:GATv2", ATTENTION, {"lr": 5e-3}, footprint=Footprint(edge=3)),
     "supergat": Entry(
         "SuperGAT",
-        "attention:SuperGAT",
+        "gat_variants:SuperGAT",
         ATTENTION | {"edge_loss": 0.1, "edge_sample": 0.8, "negative_sample": 0.5},
         {"lr": 5e-3},
         footprint=Footprint(edge=2),
@@ -149,19 +149,25 @@ MODELS: dict[str, Entry] = {
         has_weights=False,
     ),
     "gt-full": Entry(
-        "GT (full)", "transformers:FullGT", TRANSFORMER, ADAMW, footprint=Footprint(24, pair=4.6)
+        "GT (full)", "laplacian_transformers:FullGT", TRANSFORMER, ADAMW, footprint=Footprint(24, pair=4.6)
     ),
     "san": Entry(
-        "SAN", "transformers:SAN", TRANSFORMER | {"full": False, "gamma": 0.1}, ADAMW, footprint=Footprint(80)
+        "SAN",
+        "laplacian_transformers:SAN",
+        TRANSFORMER | {"full": False, "gamma": 0.1},
+        ADAMW,
+        footprint=Footprint(80),
     ),
     "san-full": Entry(
         "SAN (full)",
-        "transformers:SAN",
+        "laplacian_transformers:SAN",
         TRANSFORMER | {"full": True, "gamma": 0.1},
         ADAMW,
         footprint=Footprint(80),
     ),
-    "litegt": Entry("LiteGT", "transformers:LiteGT", TRANSFORMER, ADAMW, footprint=Footprint(24, ball=4)),
+    "litegt": Entry(
+        "LiteGT", "laplacian_transformers:LiteGT", TRANSFORMER, ADAMW, footprint=Footprint(24, ball=4)
+    ),
     "graphormer": Entry(
         "Graphormer",
         "graphormer:Graphormer",

@@ -31,6 +31,12 @@ class Subgraphormer(Model):
 
     Differs from the paper: it trains with Adam, as in the Pitfalls paper, and not with ASAM. Every root is
     kept, the optional product-graph encoding is not used, and biases that batch norm cancels are left out.
+
+    `forward(x, graph)` takes the `[n, d_in]` features and the `Graph` of a batch, and returns
+    `[graphs, d_out]` logits. The update of H repeats `layers` times. `d_edge` is the number of edge features,
+    or 0 if there are none.
+
+    Paper: https://arxiv.org/abs/2402.08450
     """
 
     def __init__(
@@ -38,12 +44,12 @@ class Subgraphormer(Model):
         d_in: int,
         d_out: int,
         *,
-        hidden: int,
-        layers: int,
-        dropout: float,
-        heads: int,
-        readout: str,
-        d_edge: int,
+        hidden: int = 128,
+        layers: int = 5,
+        dropout: float = 0.2,
+        heads: int = 4,
+        readout: str = "mean",
+        d_edge: int = 0,
     ) -> None:
         super().__init__()
         width, self.readout = max(hidden // (3 * heads), 1) * 3 * heads, readout
@@ -71,11 +77,8 @@ class Product:
 
     def __init__(self, graph: Graph) -> None:
         pairs, edges, device = node_pairs(graph), graph.looped, graph.device
-        self.from_nodes, self.to_roots, self.sizes = (
-            from_columns(pairs),
-            to_rows(pairs),
-            pairs.degree[:, None],
-        )
+        self.from_nodes, self.to_roots = from_columns(pairs), to_rows(pairs)
+        self.sizes = pairs.degree[:, None]
         s, v, m = pairs.rows, pairs.cols, len(edges)
         size, one = pairs.degree[s], torch.ones_like(s)
         nodes = np.diff(graph.ptr).astype(np.int64)
@@ -92,10 +95,8 @@ class Product:
         steps = torch.cat([(edges.cols - edges.rows).repeat(2), torch.arange(2, device=device)])
         columns = rows + steps[self._origin] * (3 * by_row(one, size, (v - s) * size))[rows]
         self.pattern, self._edges = Pattern(indptr, columns, (len(lengths), len(lengths))), edges
-        self.in_c, self.own = (
-            (self._origin >= 2 * m).float()[:, None],
-            (self._origin == 2 * m).float()[:, None],
-        )
+        self.in_c = (self._origin >= 2 * m).float()[:, None]
+        self.own = (self._origin == 2 * m).float()[:, None]
         self.marks = self._marks(graph, s, v)
 
     def _marks(self, graph: Graph, s: Tensor, v: Tensor) -> Tensor:
@@ -112,7 +113,7 @@ class Product:
 
     @cached_property
     def from_edges(self) -> Sparse:
-        """Hands each entry of a and b the row of its origin, and those of c zero."""
+        """The matrix that copies an edge's row to its entries in a and b. The entries of c get zero."""
         count = 2 * len(self._edges)
         return ones(Pattern.from_table(self._origin.where(self._origin < count, -1)[:, None], count))
 
@@ -165,10 +166,8 @@ class BondScores(nn.Module):
         self.scorer = _scorer(width // 3, heads)
 
     def forward(self, graph: Graph) -> Tensor:
-        edges, weight = (
-            graph.neighbours,
-            (self.project.weight * self.scorer).unflatten(1, (self.heads, -1)).sum(2),
-        )
+        edges = graph.neighbours
+        weight = (self.project.weight * self.scorer).unflatten(1, (self.heads, -1)).sum(2)
         scores = ops.linear(self.encode(graph.edge_attr).relu(), weight)
         totals = ops.propagate(graph.derived("edge targets", lambda: to_rows(edges)), scores)
         return torch.cat([scores, totals / edges.degree.clamp(min=1)[:, None]])

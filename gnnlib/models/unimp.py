@@ -21,6 +21,12 @@ class UniMP(Model):
     Each epoch shows `label_rate` of the training labels and takes the loss on the others. Evaluation shows
     them all, so a training node's own logits have seen its label.
     Differs from the paper: labels are added after a linear map of the features, which keeps those sparse.
+
+    `forward(x, graph)` takes `[n, d_in]` features and their `Graph`, and returns `[n, d_out]` logits.
+    `hidden` is the width of all `heads` together, and `layers` counts the last layer too. The labels come
+    from `prepare`.
+
+    Paper: https://arxiv.org/abs/2009.03509
     """
 
     def __init__(
@@ -28,11 +34,11 @@ class UniMP(Model):
         d_in: int,
         d_out: int,
         *,
-        hidden: int,
-        layers: int,
-        dropout: float,
-        heads: int,
-        label_rate: float,
+        hidden: int = 64,
+        layers: int = 2,
+        dropout: float = 0.5,
+        heads: int = 2,
+        label_rate: float = 0.625,
     ) -> None:
         super().__init__()
         self.features, self.labels = ops.Linear(d_in, hidden), nn.Embedding(d_out, hidden)
@@ -67,10 +73,8 @@ class UniMP(Model):
         loss: Callable[..., Tensor],
         progress: float,
     ) -> Iterator[Tensor]:
-        order, count = (
-            torch.randperm(len(rows), device="cpu").to(rows.device),
-            int(self.label_rate * len(rows)),
-        )
+        order = torch.randperm(len(rows), device="cpu").to(rows.device)
+        count = int(self.label_rate * len(rows))
         shown, hidden = order[:count], order[count:]
         logits = self(x, graph, (rows[shown], labels[shown]))
         yield loss(logits.index_select(0, rows[hidden]), labels[hidden])

@@ -12,8 +12,9 @@ from torch.testing import assert_close
 
 from gnnlib import ops
 from gnnlib.graph import Graph
-from gnnlib.models import attention
+from gnnlib.models import gat_variants
 from gnnlib.models.base import build
+from gnnlib.models.non_edges import non_edges
 from gnnlib.models.registry import MODELS
 from gnnlib.ops import pairwise
 from gnnlib.sparse import Pattern
@@ -118,8 +119,8 @@ def test_supergat_matches_pyg(graph, x):
 @pytest.fixture
 def negatives(monkeypatch):
     """The non-edges that SuperGAT has drawn, layer by layer."""
-    drawn, draw = [], attention.non_edges
-    monkeypatch.setattr(attention, "non_edges", lambda *args: drawn.append(draw(*args)) or drawn[-1])
+    drawn, draw = [], non_edges
+    monkeypatch.setattr(gat_variants, "non_edges", lambda *args: drawn.append(draw(*args)) or drawn[-1])
     return drawn
 
 
@@ -155,7 +156,7 @@ def test_supergat_draws_its_share_of_the_edges(graph, x, negatives):
 
 def test_non_edges_are_uniform_over_exactly_the_missing_pairs(graph):
     missing = ~graph.within(1).toarray()
-    drawn = attention.non_edges(graph, 400 * int(missing.sum()))
+    drawn = non_edges(graph, 400 * int(missing.sum()))
     counts = drawn.scipy(np.ones(len(drawn))).toarray()
     assert not counts[~missing].any()
     assert 300 < counts[missing].min() <= counts.max() < 500
@@ -163,7 +164,7 @@ def test_non_edges_are_uniform_over_exactly_the_missing_pairs(graph):
 
 def test_a_complete_graph_has_no_non_edges(x):
     complete = Graph.from_edges(torch.ones(N, N).nonzero().T, N)
-    assert len(attention.non_edges(complete, 10)) == 0
+    assert len(non_edges(complete, 10)) == 0
     model = make("supergat").train()
     model(x, complete)
     model.penalty.backward()
@@ -172,7 +173,7 @@ def test_a_complete_graph_has_no_non_edges(x):
 
 def test_non_edges_beyond_32_bit_pair_numbers():
     torch.manual_seed(0)
-    drawn = attention.non_edges(Graph.from_edges(np.array([[0], [99_999]]), 100_000), 1000)
+    drawn = non_edges(Graph.from_edges(np.array([[0], [99_999]]), 100_000), 1000)
     assert len(drawn) == 1000
     assert drawn.rows.float().mean() == pytest.approx(50_000, rel=0.1)
 

@@ -1,7 +1,5 @@
 """Our GCN, GraphSAGE and GAT layers against PyG's, with the same weights."""
 
-import inspect
-
 import numpy as np
 import pytest
 import torch
@@ -13,7 +11,6 @@ from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 from gnnlib.graph import Graph
 from gnnlib.models.classic import GAT, GCN, MLP, SAGE, GATLayer, GCNLayer, SAGELayer
 from gnnlib.models.gapformer import Gapformer
-from gnnlib.models.registry import MODELS
 
 
 def gcn():
@@ -49,9 +46,7 @@ def test_layer_equals_pygs(make, symmetrise):
 
 
 @pytest.mark.parametrize("model", [MLP, GCN, SAGE, GAT, Gapformer])
-def test_a_model_names_its_options_with_the_registrys_defaults(model):
-    options, parameters = MODELS[model.__name__.lower()].options, inspect.signature(model).parameters
-    assert {name: parameters[name].default for name in options} == options
+def test_a_model_needs_only_its_sizes_and_takes_pygs_edge_index(model):
     assert model(4, 2)(torch.ones(3, 4), torch.tensor([[0], [1]])).shape == (3, 2)
 
 

@@ -1,7 +1,9 @@
 """What every model owes, checked once over the registry."""
 
+import inspect
 import json
 import os
+import pkgutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -66,6 +68,19 @@ def trainer_of(case, task):
     settings = settings_for(name, task, recipe, **options)
     torch.manual_seed(0)
     return Trainer(model_for(name, task, settings), task, settings)
+
+
+@pytest.mark.parametrize("path", sorted({entry.path for entry in MODELS.values()}))
+def test_a_class_names_its_options_with_the_registrys_defaults(path):
+    """Where several names share a class, as `san` and `san-full` do, its defaults are those of the first."""
+    model = pkgutil.resolve_name(f"gnnlib.models.{path}")
+    options = next(entry.options for entry in MODELS.values() if entry.path == path)
+    parameters = inspect.signature(model).parameters.values()
+    defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+    assert defaults.keys() - {"readout", "d_edge"} == options.keys()
+    # A default's type decides how a setting is parsed, and 1 == 1.0 == True.
+    assert {name: repr(defaults[name]) for name in options} == {name: repr(v) for name, v in options.items()}
+    assert isinstance(model(4, 2), torch.nn.Module)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from gnnlib.errors import InputError
 from gnnlib.graph import Graph
-from gnnlib.models import ansgt, det, transformers
+from gnnlib.models import ansgt, det, laplacian_transformers
 from gnnlib.models.base import build
 from gnnlib.models.registry import MODELS
 from gnnlib.models.settings import resolve
@@ -92,7 +92,7 @@ def assert_same(actual, expected, module):
 
 
 def test_full_gt_attends_to_every_node_with_clamped_scores(graph):
-    layer, h = shaken(transformers.FullAttention(WIDTH, HEADS)), torch.randn(N, WIDTH).double()
+    layer, h = shaken(laplacian_transformers.FullAttention(WIDTH, HEADS)), torch.randn(N, WIDTH).double()
     scores = products(layer.query(h), layer.key(h))
     assert scores.abs().max() > 5
     assert_same(layer(h, graph), mix(scores.clamp(-5, 5).exp(), layer.value(h)), layer)
@@ -117,7 +117,10 @@ def test_eigenvectors_are_read_and_their_signs_flip_only_in_training(name, graph
 
 @pytest.mark.parametrize("gamma", [0, 0.1])
 def test_san_weighs_edges_and_other_pairs_separately(gamma, graph):
-    layer, h = shaken(transformers.SpectralAttention(WIDTH, HEADS, gamma)), torch.randn(N, WIDTH).double()
+    layer, h = (
+        shaken(laplacian_transformers.SpectralAttention(WIDTH, HEADS, gamma)),
+        torch.randn(N, WIDTH).double(),
+    )
 
     def weights(kind):
         return products(kind.query(h) * kind.project(kind.embedding), kind.key(h)).clamp(-5, 5).exp()
@@ -136,8 +139,8 @@ def test_only_full_san_hears_another_component(graph, x):
 
 
 def test_san_encoding_is_a_transformer_over_each_nodes_eigenpairs(graph, x):
-    encoding = shaken(transformers.LearnedEncoding(12, 32, 5))
-    vectors, values, present = transformers.eigenpairs(graph, 5)
+    encoding = shaken(laplacian_transformers.LearnedEncoding(12, 32, 5))
+    vectors, values, present = laplacian_transformers.eigenpairs(graph, 5)
     assert present.sum(1).tolist() == [5] * 26 + [3] * 3 + [1]
     assert_close(values[26], torch.tensor([0.0, 1, 2, 0, 0]))
     assert_close(vectors[27].abs(), torch.tensor([0.5, 0, 0.5, 0, 0]).sqrt())
@@ -161,7 +164,7 @@ def test_litegt_has_jaccard_heads_and_few_nodes_that_attend():
     importance = (jaccard.amax(1) - jaccard.sum(1) / degree - degree.log()).masked_fill(degree < 2, -99)
     chosen = importance.round(decimals=9).argsort(descending=True, stable=True)[:3]
 
-    layer, h = shaken(transformers.LiteAttention(WIDTH, HEADS)), torch.randn(n, WIDTH).double()
+    layer, h = shaken(laplacian_transformers.LiteAttention(WIDTH, HEADS)), torch.randn(n, WIDTH).double()
     attends = torch.isin(torch.arange(n), chosen)[:, None]
     weights = (products(layer.query(h), layer.key(h), 2).clamp(-5, 5) * attends).exp() * edges
     expected = torch.cat([mix(weights, layer.value(h)), mix(jaccard[None], layer.overlap_value(h))], 1)

@@ -1,8 +1,7 @@
-"""GT, SAN and LiteGT: one block, and an attention each."""
+"""GT, SAN and LiteGT, which share a block and read Laplacian eigenvectors. They differ in attention."""
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -22,7 +21,9 @@ CLAMP = 5.0  # on attention scores, in all three papers
 
 
 class Transformer(Model):
-    """`layers` times H ← LN(H + W Drop(attention(H))), H ← LN(H + W₂ Drop(ReLU(W₁ H))), then a linear head.
+    """The skeleton of the three models: `embed`, then `layers` of these blocks, then a linear head.
+
+        H ← LN(H + W Drop(attention(H))),    H ← LN(H + W₂ Drop(ReLU(W₁ H)))
 
     The authors train on batches of graphs, and default to batch norm and a tapering MLP head. On one graph,
     batch statistics let the loss push unlabelled nodes about (GT fell below the majority class on Texas's
@@ -58,13 +59,29 @@ class FullGT(Transformer):
 
     The edges enter only through the Laplacian encoding.
     Differs from the paper: layer norm and a linear head; see `Transformer`.
+
+    `forward(x, graph)` takes `[n, d_in]` features and their `Graph`, and returns `[n, d_out]` logits.
+    `hidden` is the width of all `heads` together, and `encoding_size` the number of eigenvectors.
+    `Transformer` shows where `layers` and `dropout` act.
+
+    Paper: https://arxiv.org/abs/2012.09699
     """
 
     def __init__(
-        self, d_in: int, d_out: int, *, hidden: int, heads: int, encoding_size: int, **options: Any
+        self,
+        d_in: int,
+        d_out: int,
+        *,
+        hidden: int = 64,
+        layers: int = 2,
+        dropout: float = 0.5,
+        heads: int = 8,
+        encoding_size: int = 20,
     ) -> None:
         embed = AddedEncoding(d_in, hidden, encoding_size)
-        super().__init__(embed, lambda: FullAttention(hidden, heads), d_out, hidden=hidden, **options)
+        super().__init__(
+            embed, lambda: FullAttention(hidden, heads), d_out, hidden=hidden, layers=layers, dropout=dropout
+        )
         self.needs = (("laplacian", encoding_size),)
 
 
@@ -78,6 +95,12 @@ class SAN(Transformer):
     Differs from the paper: layer norm and a linear head; the factor 1/m, without which the encoding would
     swamp the features under that norm; eigenpairs are those of a node's component; their Transformer has no
     dropout and an inner width of twice its own; each layer embeds "edge" and "non-edge" for itself.
+
+    `forward(x, graph)` takes `[n, d_in]` features and their `Graph`, and returns `[n, d_out]` logits.
+    `hidden` is the width of all `heads` together, and `encoding_size` is m. `Transformer` shows where
+    `layers` and `dropout` act.
+
+    Paper: https://arxiv.org/abs/2106.03893
     """
 
     def __init__(
@@ -85,19 +108,25 @@ class SAN(Transformer):
         d_in: int,
         d_out: int,
         *,
-        hidden: int,
-        heads: int,
-        encoding_size: int,
-        full: bool,
-        gamma: float,
-        **options: Any,
+        hidden: int = 64,
+        layers: int = 2,
+        dropout: float = 0.5,
+        heads: int = 8,
+        encoding_size: int = 20,
+        full: bool = False,
+        gamma: float = 0.1,
     ) -> None:
         if hidden < 8:
             raise InputError(f"SAN needs hidden of at least 8, to hold its learned encoding, not {hidden}.")
         embed = LearnedEncoding(d_in, hidden, encoding_size)
         others = gamma if full else 0.0
         super().__init__(
-            embed, lambda: SpectralAttention(hidden, heads, others), d_out, hidden=hidden, **options
+            embed,
+            lambda: SpectralAttention(hidden, heads, others),
+            d_out,
+            hidden=hidden,
+            layers=layers,
+            dropout=dropout,
         )
         self.needs = (("laplacian", encoding_size), ("eigenvalues", encoding_size))
 
@@ -109,15 +138,30 @@ class LiteGT(Transformer):
     the ⌈n/75⌉ nodes highest in max_j J_ij − mean_j J_ij − ln deg_i attend as in GT, and the rest take a mean.
     Differs from the paper: layer norm and a linear head; every layer has one width; a node needs two
     neighbours to be chosen, or leaves would take every place, and attention over one neighbour is its mean.
+
+    `forward(x, graph)` takes `[n, d_in]` features and their `Graph`, and returns `[n, d_out]` logits. The
+    options are those of `FullGT`, and `heads` must be even.
+
+    Paper: https://doi.org/10.1145/3459637.3482272
     """
 
     def __init__(
-        self, d_in: int, d_out: int, *, hidden: int, heads: int, encoding_size: int, **options: Any
+        self,
+        d_in: int,
+        d_out: int,
+        *,
+        hidden: int = 64,
+        layers: int = 2,
+        dropout: float = 0.5,
+        heads: int = 8,
+        encoding_size: int = 20,
     ) -> None:
         if heads % 2:
             raise InputError(f"LiteGT has two kinds of head, so heads must be even, not {heads}.")
         embed = AddedEncoding(d_in, hidden, encoding_size)
-        super().__init__(embed, lambda: LiteAttention(hidden, heads), d_out, hidden=hidden, **options)
+        super().__init__(
+            embed, lambda: LiteAttention(hidden, heads), d_out, hidden=hidden, layers=layers, dropout=dropout
+        )
         self.needs = (("laplacian", encoding_size),)
 
 
@@ -126,14 +170,10 @@ class Block(nn.Module):
         super().__init__()
         self.attention, self.dropout = attention, dropout
         self.out, self.narrow = ops.Linear(width, width), ops.Linear(2 * width, width)
-        self.widen, self.activate = (
-            ops.Linear(width, 2 * width),
-            ops.Finish(2 * width, relu=True, dropout=dropout),
-        )
-        self.after_attention, self.after_feed = (
-            ops.Finish(width, norm="layer"),
-            ops.Finish(width, norm="layer"),
-        )
+        self.widen = ops.Linear(width, 2 * width)
+        self.activate = ops.Finish(2 * width, relu=True, dropout=dropout)
+        self.after_attention = ops.Finish(width, norm="layer")
+        self.after_feed = ops.Finish(width, norm="layer")
 
     def forward(self, h: Tensor, graph: Graph) -> Tensor:
         h = self.after_attention(
@@ -145,11 +185,9 @@ class Block(nn.Module):
 class AddedEncoding(nn.Module):
     def __init__(self, d_in: int, width: int, size: int) -> None:
         super().__init__()
-        self.features, self.positions, self.size = (
-            ops.Linear(d_in, width),
-            ops.Linear(size, width, bias=False),
-            size,
-        )
+        self.features = ops.Linear(d_in, width)
+        self.positions = ops.Linear(size, width, bias=False)
+        self.size = size
 
     def forward(self, x: Features, graph: Graph) -> Tensor:
         return self.features(x) + self.positions(
@@ -173,10 +211,8 @@ class LearnedEncoding(nn.Module):
         self.query, self.out = ops.Linear(width, width, glorot=True), ops.Linear(width, width)
         self.key, self.value = (ops.Linear(width, width, bias=False, glorot=True) for _ in range(2))
         self.feed = nn.Sequential(ops.Linear(width, 2 * width), nn.ReLU(), ops.Linear(2 * width, width))
-        self.after_attention, self.after_feed = (
-            ops.Finish(width, norm="layer"),
-            ops.Finish(width, norm="layer"),
-        )
+        self.after_attention = ops.Finish(width, norm="layer")
+        self.after_feed = ops.Finish(width, norm="layer")
 
     def forward(self, x: Features, graph: Graph) -> Tensor:
         vectors, values, present = graph.derived(
@@ -226,7 +262,8 @@ class FullAttention(nn.Module):
 class SpectralAttention(nn.Module):
     def __init__(self, width: int, heads: int, gamma: float) -> None:
         super().__init__()
-        self.edges, self.others = PairKind(width), PairKind(width) if gamma else None
+        self.edges = PairKind(width)
+        self.others = PairKind(width) if gamma else None
         self.value, self.heads, self.gamma = ops.Linear(width, width, bias=False), heads, gamma
 
     def forward(self, h: Tensor, graph: Graph) -> Tensor:
@@ -284,7 +321,7 @@ def overlaps(graph: Graph) -> tuple[Sparse, Tensor, Pattern]:
     parts = []
     for first in range(0, graph.n, 1024):  # A² at once could fill memory
         some = edges[first : first + 1024]
-        parts.append((some @ flipped) * some + some)  # one more, so that no edge drops out
+        parts.append((some @ flipped) * some + some)  # adding one keeps edges with no overlap stored
     counts = sp.vstack(parts, format="csr")
     counts.sort_indices()
     shared = counts.data.astype(float) - 1
@@ -305,6 +342,5 @@ def _edge_scores(edges: Pattern, q: Tensor, k: Tensor, heads: int) -> Tensor:
 
 def _all_scores(q: Tensor, k: Tensor, heads: int) -> Tensor:
     q, k = by_head(q, heads), by_head(k, heads)
-    return nn.functional.hardtanh(
-        (q * q.shape[2] ** -0.5) @ k.mT, -CLAMP, CLAMP
-    )  # a clamp with a fused gradient
+    # This is a clamp, with a faster gradient than `torch.clamp` has.
+    return nn.functional.hardtanh((q * q.shape[2] ** -0.5) @ k.mT, -CLAMP, CLAMP)

@@ -1,8 +1,5 @@
-"""GAT's successors: each keeps its skeleton and scores an edge in another way."""
+"""GATv2 and SuperGAT, which keep GAT's skeleton and score an edge in other ways."""
 
-from typing import Any
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, softplus
@@ -10,8 +7,9 @@ from torch.nn.functional import leaky_relu, softplus
 from gnnlib import ops
 from gnnlib.graph import Graph
 from gnnlib.models.classic import GAT, head_mask
+from gnnlib.models.non_edges import non_edges
 from gnnlib.ops.pairwise import pair_score
-from gnnlib.sparse import Features, Pattern
+from gnnlib.sparse import Features
 
 
 class GATv2(GAT):
@@ -21,7 +19,36 @@ class GATv2(GAT):
         h_i ← ‖_heads Σ_j softmax_j(a · LeakyReLU(W_t h_i + W_s h_j)) W_s h_j
 
     Differs from the paper's experiments, as PyG's default does: W_t and W_s are not tied.
+
+    `forward(x, graph)` takes `[n, d_in]` features and their `Graph`, and returns `[n, d_out]` logits.
+    `hidden` is the width of all `heads` together. `input_dropout` acts on the features, `attention_dropout`
+    on the attention weights, and `dropout` between the `layers`.
+
+    Paper: https://arxiv.org/abs/2105.14491
     """
+
+    def __init__(
+        self,
+        d_in: int,
+        d_out: int,
+        *,
+        hidden: int = 64,
+        layers: int = 2,
+        dropout: float = 0.5,
+        heads: int = 8,
+        attention_dropout: float = 0.5,
+        input_dropout: float = 0.5,
+    ) -> None:
+        super().__init__(
+            d_in,
+            d_out,
+            hidden=hidden,
+            layers=layers,
+            dropout=dropout,
+            heads=heads,
+            attention_dropout=attention_dropout,
+            input_dropout=input_dropout,
+        )
 
     def layer(self, d_in: int, d_out: int, *, bias: bool = True, last: bool = False) -> nn.Module:
         return GATv2Layer(d_in, d_out, heads=1 if last else self.heads, dropout=self.attention_dropout)
@@ -37,6 +64,11 @@ class SuperGAT(GAT):
     for each of those. The output layer averages its heads.
 
     Differs from the paper: one `edge_loss` serves all datasets, and non-edges are drawn with replacement.
+
+    `forward(x, graph)` takes `[n, d_in]` features and their `Graph`, and returns `[n, d_out]` logits. In
+    training it also sets `penalty`, which belongs in the loss. The other options are those of `GATv2`.
+
+    Paper: https://openreview.net/forum?id=Wi5KUNlqWty
     """
 
     def __init__(
@@ -44,13 +76,27 @@ class SuperGAT(GAT):
         d_in: int,
         d_out: int,
         *,
-        edge_loss: float,
-        edge_sample: float,
-        negative_sample: float,
-        **options: Any,
+        hidden: int = 64,
+        layers: int = 2,
+        dropout: float = 0.5,
+        heads: int = 8,
+        attention_dropout: float = 0.5,
+        input_dropout: float = 0.5,
+        edge_loss: float = 0.1,
+        edge_sample: float = 0.8,
+        negative_sample: float = 0.5,
     ) -> None:
         self.edge_loss, self.edge_sample, self.negative_sample = edge_loss, edge_sample, negative_sample
-        super().__init__(d_in, d_out, **options)
+        super().__init__(
+            d_in,
+            d_out,
+            hidden=hidden,
+            layers=layers,
+            dropout=dropout,
+            heads=heads,
+            attention_dropout=attention_dropout,
+            input_dropout=input_dropout,
+        )
 
     def layer(self, d_in: int, d_out: int, *, bias: bool = True, last: bool = False) -> nn.Module:
         return SuperGATLayer(
@@ -70,7 +116,7 @@ class SuperGAT(GAT):
 
 
 class GATv2Layer(nn.Module):
-    """`d_out` is the width of all heads together. A node attends to itself too."""
+    """One layer of GATv2. `d_out` is the width of all heads together, and a node attends to itself too."""
 
     def __init__(self, d_in: int, d_out: int, *, heads: int, dropout: float) -> None:
         super().__init__()
@@ -87,7 +133,10 @@ class GATv2Layer(nn.Module):
 
 
 class SuperGATLayer(nn.Module):
-    """Heads share `d_out` between them, or with `average` each has all of it. Training sets `loss`."""
+    """One layer of SuperGAT. In training, `forward` also sets `loss`, the layer's edge loss.
+
+    The heads are joined to a width of `d_out`. With `average`, each is that wide and they are averaged.
+    """
 
     loss: Tensor | float = 0.0
 
@@ -130,25 +179,6 @@ class SuperGATLayer(nn.Module):
         missed = softplus(-dots.mean(1)) @ drawn.to(dots)
         invented = softplus(ops.edge_dot(absent, z, z) / self.heads).sum()
         return (missed + invented) / max(count + len(absent), 1)
-
-
-def non_edges(graph: Graph, count: int) -> Pattern:
-    """`count` uniform draws from the pairs of distinct nodes with no edge, or none if there is no such pair.
-
-    Pair (i, j) is numbered i n + j. The r-th free number is r plus the count of edges below it,
-    which one search finds, so nothing is rejected and drawn again.
-    """
-
-    def free_below_each_edge() -> np.ndarray:
-        edges = graph.within(1).tocoo()
-        return edges.row.astype(np.int64) * graph.n + edges.col - np.arange(edges.nnz)
-
-    gaps, n = graph.derived("free pairs below each edge", free_below_each_edge), graph.n
-    free = n * n - len(gaps)
-    ranks = np.sort(torch.randint(max(free, 1), (count if free else 0,), device="cpu").numpy())
-    pairs = ranks + np.searchsorted(gaps, ranks, side="right")
-    indptr = np.searchsorted(pairs, np.arange(n + 1) * n)
-    return Pattern(torch.from_numpy(indptr), torch.from_numpy(pairs % n), (n, n)).to(graph.device)
 
 
 def _glorot(heads: int, width: int) -> Tensor:
