@@ -17,7 +17,7 @@ class WrongDataError(InputError):
 
 
 class TooLargeError(InputError):
-    """A model would not fit in memory, so it was not started."""
+    """A model, a table or an audit does not fit in memory."""
 
 
 class DivergedError(ArithmeticError):

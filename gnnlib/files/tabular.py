@@ -6,6 +6,7 @@ import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -13,9 +14,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import psutil
 
 from gnnlib.display import short_names
-from gnnlib.errors import InputError
+from gnnlib.errors import InputError, TooLargeError
 from gnnlib.files import delimited, formats
 
 MAX_COLUMNS = 50_000
@@ -279,7 +281,20 @@ class _Request:
             raise InputError(f"{path}: two columns are named {repeated[0]!r}. Rename one.")
         if rows * len(as_text + others) > MAX_VALUES:
             raise InputError(f"{path} is past the limit of {MAX_VALUES:,} values. Leave out rows or columns.")
+        _check_memory(path, rows * (48 * len(as_text) + 16 * len(others)))
         return as_text, others
+
+
+def _check_memory(path: str | Path, needed: int) -> None:
+    """Refuse a table that needs more bytes than are free, since pandas' parser may crash without them."""
+    with suppress(MemoryError):
+        np.empty(needed, np.uint8)  # never touched, so it only tests a limit such as `ulimit -v`
+        if needed <= psutil.virtual_memory().available:
+            return
+    raise TooLargeError(
+        f"Reading {path} would run out of memory: it needs about {needed / 2**20:,.0f} MiB more. "
+        "Leave out rows or columns."
+    )
 
 
 def _parse(

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from html.parser import HTMLParser
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -272,6 +273,12 @@ def test_running_out_of_memory_is_one_clear_error(monkeypatch):
     monkeypatch.setattr(bootstrap, "_draws", exhausted)
     result = CliRunner().invoke(main, ["audit", str(EXAMPLE)])
     assert result.exit_code == 2 and "ran out of memory" in result.stderr
+
+
+def test_a_file_that_does_not_fit_in_memory_is_refused_before_it_is_parsed(monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=1000))
+    with pytest.raises(InputError, match=r"predictions\.csv would run out of memory"):
+        evaluate(EXAMPLE)
 
 
 def test_a_lost_class_is_named_with_its_remedies():
