@@ -43,11 +43,16 @@ class Pattern:
         return Pattern(indptr, columns[present], (len(columns), width))
 
     def __len__(self) -> int:
-        return len(self.indices)
+        return self.indices.shape[0]
 
     @property
     def device(self) -> torch.device:
         return self.indices.device
+
+    @cached_property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """`indptr` and `indices` on the host, as scipy and the kernels take them."""
+        return self.indptr.cpu().numpy(), self.indices.cpu().numpy()
 
     @cached_property
     def degree(self) -> Tensor:
@@ -82,7 +87,8 @@ class Pattern:
     def scipy(self, values: np.ndarray | None = None) -> sp.csr_array:
         """As a scipy matrix, of True unless `values` are given."""
         data = np.ones(len(self), dtype=bool) if values is None else values
-        return sp.csr_array((data, self.indices.cpu().numpy(), self.indptr.cpu().numpy()), shape=self.shape)
+        indptr, indices = self.arrays
+        return sp.csr_array((data, indices, indptr), shape=self.shape)
 
     def to(self, device: Device) -> Pattern:
         return Pattern(self.indptr.to(device), self.indices.to(device), self.shape)
@@ -115,6 +121,11 @@ class Sparse:
     @property
     def T(self) -> Sparse:
         return self if self.symmetric else self._transposed
+
+    @cached_property
+    def weights(self) -> Tensor:
+        """The values as `[entries, 1]`, the weights of a single head."""
+        return self.values[:, None]
 
     @cached_property
     def _transposed(self) -> Sparse:

@@ -80,6 +80,7 @@ class Trainer:
             weight_decay=settings["weight_decay"],
             fused=all(p.is_floating_point() for p in model.parameters()),
         )
+        self._parameters = list(model.parameters())
         self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
 
     def epoch(self) -> None:
@@ -97,7 +98,8 @@ class Trainer:
         losses = []
         for batch in self._training_batches():
             for loss in self.model.losses(*batch, self.loss, self.epochs_done / self.settings["epochs"]):
-                self.optimizer.zero_grad()
+                for parameter in self._parameters:  # as `zero_grad`, without its profiling hooks
+                    parameter.grad = None
                 loss.backward()
                 self.optimizer.step()
                 losses.append(loss.detach())

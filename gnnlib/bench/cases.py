@@ -47,6 +47,11 @@ class Bench(ExitStack):
         rival = self._ask("tuned", *case, self.compile) if level == "node" else {}
         return self._ask("ours", *case) | rival | self._ask("stock", *case)
 
+    def time_threads(self, model: str, dataset: str) -> dict[str, float]:
+        """Seconds for an epoch of ours on `one` thread, and on `several`: as many as this bench has."""
+        settings = recipe_settings(model, dataset, DATASETS[dataset].level, "pitfalls")
+        return self._ask("by_threads", model, dataset, settings, self.threads)
+
     def _ask(self, contender: str, *arguments: Any) -> dict[str, Any]:
         if contender not in self._workers:
             self._workers[contender] = start_worker(self.threads)

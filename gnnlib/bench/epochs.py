@@ -2,6 +2,7 @@
 
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
@@ -18,15 +19,20 @@ from gnnlib import ops
 from gnnlib.bench.pyg import Stack, Tuning, reference
 from gnnlib.data.dataset import Dataset
 from gnnlib.data.load import load_dataset
-from gnnlib.models.registry import Settings
+from gnnlib.models.base import build
+from gnnlib.models.registry import MODELS, Settings
 from gnnlib.ops.products import product
 from gnnlib.runs.identity import identify, locate
 from gnnlib.runs.spec import Run
+from gnnlib.runs.workers.cost import arxiv_edges
 from gnnlib.runs.workers.execute import train_run
-from gnnlib.sparse import Sparse
+from gnnlib.sparse import Features, Sparse
 from gnnlib.training import Task, Trainer, keep_freed_memory, tally
 
 SECONDS = 1.0  # each contender is timed for about this long, and a node task for three epochs at least
+SAMPLE = 10  # on a set of graphs, stock PyG is timed on one graph in this many
+
+_rates: dict[int, float] = {}  # by the number of threads
 
 
 class _Enough(Exception):
@@ -54,38 +60,66 @@ class Stopwatch:
             return statistics.median(later - earlier for earlier, later in pairwise(self.ticks))
 
 
-def ours(model: str, name: str, settings: Settings, threads: int) -> dict[str, float]:
-    """Through the function that trains every run. The floor is for the products of its `Linear` layers."""
-    dataset, watch = load_dataset(name), Stopwatch()
-    run = Run(identify(model), locate(name), settings | {"epochs": 10**6}, seed=0)
-    train = partial(train_run, run, dataset, threads=threads)
-    seconds, flops = watch.median(lambda: train(on_epoch=watch)), []
+@cache
+def _load(name: str) -> Dataset:
+    return arxiv_edges() if name == "ogbn-arxiv-structure" else load_dataset(name)
 
-    def count(layer: Any, inputs: tuple[Any, ...], _: Any) -> None:
+
+def ours(model: str, name: str, settings: Settings, threads: int) -> dict[str, float]:
+    """Our epoch, and its floor: the products of its `Linear` layers at the rate of `gflops`."""
+    seconds, rate = _our_epoch(model, name, settings, threads, SECONDS), best_rate(threads)
+    return {"gnnlib": seconds, "floor": _flops(model, _load(name), settings) / rate, "gflops": rate / 1e9}
+
+
+def by_threads(model: str, name: str, settings: Settings, threads: int) -> dict[str, float]:
+    """Our epoch on one thread and on several. They take turns, so that both meet the machine in one state."""
+    turns = [_our_epoch(model, name, settings, count, SECONDS / 4) for count in (1, threads, threads, 1)]
+    return {"one": statistics.mean(turns[::3]), "several": statistics.mean(turns[1:3])}
+
+
+def _our_epoch(model: str, name: str, settings: Settings, threads: int, seconds: float) -> float:
+    """Through the function that trains every run."""
+    dataset = _load(name)
+    watch = Stopwatch(3 if dataset.level == "node" else 1, seconds)
+    run = Run(identify(model), locate(name), settings | {"epochs": 10**6}, seed=0)
+    return watch.median(lambda: train_run(run, dataset, threads=threads, on_epoch=watch))
+
+
+def _flops(model: str, dataset: Dataset, settings: Settings) -> int:
+    """The operations of dense `Linear` layers in an epoch that does not read the test rows."""
+    task, flops = _task(model, dataset, settings, dataset.features), []
+    network = build(MODELS[model], settings, dataset.num_features, dataset.num_classes)
+    trainer = Trainer(network, replace(task, test=task.test[:1]), settings)
+
+    def count(layer: Any, inputs: tuple[Any, ...], out: Any) -> None:
         if isinstance(layer, ops.Linear) and not isinstance(x := inputs[0], Sparse):
-            products = 2 + x.requires_grad if layer.training else 1
+            products = 2 + x.requires_grad if out.requires_grad else 1
             flops.append(2 * products * len(x) * layer.weight.numel())
 
+    if task.level == "node":  # the first epoch has no evaluation to go on from
+        trainer.epoch()
     with torch.nn.modules.module.register_module_forward_hook(count):
-        train(stop_after=1)
-    return {"gnnlib": seconds, "floor": sum(flops) / best_rate(threads), "gflops": best_rate(threads) / 1e9}
+        trainer.epoch()
+    return sum(flops)
 
 
-@cache
 def best_rate(threads: int) -> float:
-    """The most floating-point operations a second of any routine here, on shapes that suit it."""
+    """The most floating-point operations a second that any product has yet reached, on shapes that suit it.
+
+    The fastest call counts. A median, taken while the machine was slow, would lift the floor above an epoch.
+    """
     torch.set_num_threads(threads)
-    rates = []
-    for rows, width in ((1024, 128), (8192, 128), (2048, 512)):
+    for rows, width in ((1024, 128), (4096, 128), (1024, 512)):
         a, b = torch.randn(rows, width), torch.randn(width, width)
         for routine in (torch.mm, product):
-            rates.append(2 * rows * width**2 / Stopwatch(seconds=0.1).median(partial(routine, a, b)))
-    return max(rates)
+            seconds = min(timeit.repeat(partial(routine, a, b), number=1, repeat=5))
+            _rates[threads] = max(_rates.get(threads, 0), 2 * rows * width**2 / seconds)
+    return _rates[threads]
 
 
 def stock(model: str, name: str, settings: Settings, threads: int) -> dict[str, float]:
     torch.set_num_threads(threads)
-    dataset = load_dataset(name)
+    dataset = _load(name)
     if dataset.level == "graph":
         return {"stock": _stock_graphs(model, dataset, settings)}
     return {"stock": Stopwatch().median(_trainer(model, dataset, settings, Tuning()).epoch)}
@@ -94,41 +128,50 @@ def stock(model: str, name: str, settings: Settings, threads: int) -> dict[str, 
 def tuned(model: str, name: str, settings: Settings, threads: int, compile: bool) -> dict[str, Any]:
     """Try each tuning briefly, then time the best afresh, so that its figure is not a lucky draw."""
     torch.set_num_threads(threads)
-    torch.compiler.reset()
+    torch.compiler.config.recompile_limit = 256  # cases share compiled code; past this, it would run eagerly
     keep_freed_memory()  # gnnlib trains with this, so its rival gets it too
-    dataset = load_dataset(name)
+    dataset = _load(name)
 
     @cache
     def trial(tuning: Tuning) -> tuple[float, Trainer]:
         trainer = _trainer(model, dataset, settings, tuning)
-        return Stopwatch(least=2, seconds=0.2).median(trainer.epoch), trainer
+        return Stopwatch(least=1, seconds=0.3).median(trainer.epoch), trainer
 
     def best(*tunings: Tuning) -> Tuning:
         return min(tunings, key=lambda tuning: trial(tuning)[0])
 
     # The form of the features affects only the first product, so it can be chosen alone.
-    base = Tuning(cached=True, fused_adam=True, csr=True)
+    base = Tuning(cached=True, fused_adam=True, shortcuts=True, csr=True)
     base = best(base, replace(base, sparse_features=True))
     winner = best(*(replace(base, csr=csr, compile=on) for csr in (True, False) for on in {False, compile}))
     return {"tuned": Stopwatch().median(trial(winner)[1].epoch), "tuning": str(winner)}
 
 
-def _trainer(model: str, dataset: Dataset, settings: Settings, tuning: Tuning) -> Trainer:
-    """PyG's model in our loop, so that both pay the same for selection and metrics."""
-    graph, split, classes = dataset.graph(), dataset.split(0), dataset.num_classes
+def _task(model: str, dataset: Dataset, settings: Settings, x: Features) -> Task:
+    graph, split = dataset.graph(), dataset.split(0)
     if model == "gapformer":
         need = "laplacian", settings["encoding_size"]
         graph.encodings[need] = dataset.encoding(*need)
+    return Task(x, graph, dataset.y, dataset.num_classes, split.train, split.val, split.test, dataset.level)
+
+
+def _trainer(model: str, dataset: Dataset, settings: Settings, tuning: Tuning) -> Trainer:
+    """PyG's model in our loop, so that both pay the same for selection and metrics."""
+    task = _task(model, dataset, settings, dataset.x)
     torch.manual_seed(0)
-    task = Task(dataset.x, graph, dataset.y, classes, split.train, split.val, split.test)
-    trainer = Trainer(reference(model, dataset.x, graph, classes, settings, tuning), task, settings)
+    trainer = Trainer(
+        reference(model, dataset.x, task.graph, task.n_classes, settings, tuning), task, settings
+    )
     for group in trainer.optimizer.param_groups:
         group["fused"] = tuning.fused_adam
     return trainer
 
 
 def _stock_graphs(model: str, dataset: Dataset, settings: Settings) -> float:
-    """One epoch over a `DataLoader`, after a few batches of warm-up. The test graphs are not read."""
+    """An epoch over a `DataLoader`, without the test graphs.
+
+    A whole one takes minutes. So a sample is timed, after a warm-up, and scaled up by its nodes and edges.
+    """
     graph, split = dataset.graph(), dataset.split(0)
     ends = graph.adjacency.indptr[graph.ptr]
 
@@ -149,11 +192,13 @@ def _stock_graphs(model: str, dataset: Dataset, settings: Settings) -> float:
             cross_entropy(network.classify(batch), batch.y).backward()
             optimizer.step()
 
-    training, validation = loader(split.train, True), loader(split.val, False)
+    training, validation = loader(split.train[::SAMPLE], True), loader(split.val[::SAMPLE], False)
     learn(loader(split.train[:16], False))
     start = time.perf_counter()
     learn(training)
     network.eval()
     with torch.no_grad():
-        tally(dataset.y[split.val].numpy(), np.concatenate([network.classify(batch) for batch in validation]))
-    return time.perf_counter() - start
+        logits = np.concatenate([network.classify(batch) for batch in validation])
+        tally(dataset.y[split.val[::SAMPLE]].numpy(), logits)
+    sizes = np.diff(graph.ptr + ends)[split.train.numpy()]
+    return (time.perf_counter() - start) * float(sizes.sum() / sizes[::SAMPLE].sum())

@@ -1,6 +1,10 @@
-"""The benchmark's models as a PyG user would write them. Tests hold them equal to ours."""
+"""The benchmark's models as a PyG user would write them. Tests hold them equal to ours.
+
+Tuned, they also take those of our shortcuts that are easy in PyG: see `Model.begin` and `Model.predictor`.
+"""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -12,7 +16,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import add_self_loops, to_torch_csr_tensor
 
 from gnnlib.graph import Graph
-from gnnlib.models.base import Model, flip_signs
+from gnnlib.models.base import Begun, Model, flip_signs, take
 from gnnlib.models.registry import Settings
 
 
@@ -22,6 +26,7 @@ class Tuning:
 
     cached: bool = False  # self-loops and GCN's normalisation are computed once
     fused_adam: bool = False
+    shortcuts: bool = False
     csr: bool = False
     sparse_features: bool = False
     compile: bool = False
@@ -45,6 +50,12 @@ class Reference(Model):
 
     def embedded(self) -> Tensor:
         return torch.addmm(self.embed.bias, self.x, self.embed.weight.T)
+
+    def begin(self, *_: Any) -> Begun | None:
+        return self.begun() if self.tuning.shortcuts else None
+
+    def begun(self) -> Begun:
+        return Begun(self.embedded())
 
     def edges(self, graph: Graph, form: str) -> tuple[Any, ...]:
         """The arguments that a conv takes after the features. `form` is plain, looped or normalised."""
@@ -71,6 +82,10 @@ def conv(name: str, width: int, cached: bool) -> nn.Module:
     return GATConv(width, width, bias=False, add_self_loops=not cached)
 
 
+def convolve(conv: nn.Module, h: Tensor, structure: tuple[Any, ...]) -> Tensor:
+    return conv(h, *structure)
+
+
 def finish(z: Tensor, h: Tensor, norm: nn.Module, p: float) -> Tensor:
     return h + dropout(norm(z).relu(), p, norm.training)
 
@@ -88,22 +103,24 @@ class Stack(Reference):
         form = {"gcn": "normalised", "sage": "plain", "gat": "looped"}[name]
         self.structure = self.edges(graph, form if tuning.cached else "plain")
         self.finish = self.compiled(finish, reads_edges=False)
-        self.step = self.compiled(self._step, reads_edges=True)
+        self.convolve = self.compiled(convolve, reads_edges=True)
 
-    def _step(self, h: Tensor, conv: nn.Module, norm: nn.Module, structure: tuple[Any, ...]) -> Tensor:
-        return self.finish(conv(h, *structure), h, norm, self.settings["dropout"])
-
-    def forward(self, *_: Any) -> Tensor:
+    def begun(self) -> Begun:
         h = self.embedded()
-        for conv, norm in zip(self.convs, self.norms, strict=True):
-            h = self.step(h, conv, norm, self.structure)
+        return Begun(h, self.convolve(self.convs[0], h, self.structure))
+
+    def forward(self, start: Any = None, *_: Any) -> Tensor:
+        h, z = start if isinstance(start, Begun) else self.begun()
+        for depth, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
+            z = self.convolve(conv, h, self.structure) if depth else z
+            h = self.finish(z, h, norm, self.settings["dropout"])
         return self.head(h)
 
     def classify(self, batch: Any) -> Tensor:
         """A row of logits for each graph of a PyG batch."""
         h = self.embed(batch.x)
         for conv, norm in zip(self.convs, self.norms, strict=True):
-            h = self.step(h, conv, norm, (batch.edge_index,))
+            h = finish(conv(h, batch.edge_index), h, norm, self.settings["dropout"])
         return self.head(global_mean_pool(h, batch.batch))
 
 
@@ -124,10 +141,18 @@ class Gapformer(Reference):
         self.attend = self.compiled(self._attend, reads_edges=True)
         self.join = self.compiled(self._join, reads_edges=False)
 
-    def forward(self, *_: Any) -> Tensor:
-        h = self.embedded() + self.locate(flip_signs(self.positions, self.training))
+    def forward(self, start: Any = None, *_: Any) -> Tensor:
+        return self._after_attention(start)(None)
+
+    def predictor(self, start: Any, graph: Graph) -> Callable[[Tensor], Tensor]:
+        return self._after_attention(start) if self.tuning.shortcuts else super().predictor(start, graph)
+
+    def _after_attention(self, start: Any) -> Callable[[Tensor | None], Tensor]:
+        h = start.h if isinstance(start, Begun) else self.embedded()
+        h = h + self.locate(flip_signs(self.positions, self.training))
         h = dropout(h, self.settings["dropout"], self.training)
-        return self.head(self.join(self.attend(h, self.looped, self.for_scorer), h))
+        mixed = self.attend(h, self.looped, self.for_scorer)
+        return lambda rows: self.head(self.join(take(mixed, rows), take(h, rows)))
 
     def _attend(self, h: Tensor, looped: Tensor, for_scorer: tuple[Any, ...]) -> Tensor:
         conv = self.conv

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -33,6 +33,21 @@ class Model(nn.Module):
     needs: tuple[tuple[str, int], ...] = ()
     by_rows = False  # whether `forward(x, graph, rows)` saves work by giving those nodes' logits alone
     penalty: Tensor | float = 0.0  # set by `forward` in training, and added to the loss
+
+    def train(self, mode: bool = True) -> Self:
+        """As torch's, whose checks on every module take a tenth of an epoch on a small graph."""
+        modules: list[nn.Module] = [self]
+        for module in modules:
+            vars(module)["training"] = mode
+            for child in module._modules.values():
+                if child is None:
+                    continue
+                kind = type(child)
+                if kind.train is nn.Module.train and kind.__setattr__ is nn.Module.__setattr__:
+                    modules.append(child)
+                else:
+                    child.train(mode)
+        return self
 
     def prepare(self, x: Features, graph: Graph, train: Tensor, labels: Tensor, val: Tensor) -> None:
         """Called once before a node task, with the training nodes' labels and no others."""

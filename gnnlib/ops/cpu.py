@@ -60,7 +60,7 @@ def softmax_backward(pattern: Pattern, weights: Tensor, upstream: Tensor) -> Ten
 def attend(
     pattern: Pattern, q: Tensor, k: Tensor, v: Tensor, heads: int, scale: float
 ) -> tuple[Tensor, Tensor]:
-    weights, out = q.new_empty(len(pattern), heads), q.new_empty(len(q), v.shape[1])
+    weights, out = q.new_empty(len(pattern), heads), q.new_empty(pattern.shape[0], v.shape[1])
     _over(pattern, kernels.attend, 2 * q.shape[1], q, k, v, scale, weights, out)
     return weights, out
 
@@ -68,7 +68,7 @@ def attend(
 def attend_backward(
     pattern: Pattern, k: Tensor, v: Tensor, scale: float, weights: Tensor, upstream: Tensor
 ) -> tuple[Tensor, Tensor]:
-    d_products, d_q = torch.empty_like(weights), k.new_empty(len(upstream), k.shape[1])
+    d_products, d_q = torch.empty_like(weights), k.new_empty(pattern.shape[0], k.shape[1])
     _over(pattern, kernels.attend_backward, 2 * k.shape[1], k, v, scale, weights, upstream, d_products, d_q)
     return d_products, d_q
 
@@ -81,10 +81,10 @@ def argmax(pattern: Pattern, x: Tensor) -> Tensor:
 
 
 def top(pattern: Pattern, scores: Tensor, size: int) -> Tensor:
-    out = torch.full((pattern.shape[0], size), -1, dtype=torch.int32)
+    out = np.full((pattern.shape[0], size), -1, dtype=np.int64)
     _over(pattern, kernels.top, 2, scores, out)
-    return out.long()
+    return torch.from_numpy(out)
 
 
 def _over(pattern: Pattern, kernel: object, width: int, *args: object) -> None:
-    launch(kernel, pattern.shape[0], len(pattern) * width // 4, pattern.indptr, pattern.indices, *args)
+    launch(kernel, pattern.shape[0], len(pattern) * width // 4, *pattern.arrays, *args)

@@ -53,7 +53,7 @@ class Finish(nn.Module):
             return self(z.flatten(0, -2), None if residual is None else residual.flatten(0, -2)).view(z.shape)
         norm, mask = self.norm, _draw(self.p) if self.training and self.p else KEEP_ALL
         gain, bias = (None, None) if isinstance(norm, nn.Identity) else (norm.weight, norm.bias)
-        if compiled(z) and len(z) and all(t is None or t.dtype == z.dtype for t in (gain, residual)):
+        if compiled(z) and z.numel() and all(t is None or t.dtype == z.dtype for t in (gain, residual)):
             places = EVERY_ROW if rows is None else rows
             return _Finish.apply(z.contiguous(), residual, gain, bias, norm, self.relu, mask, places)
         if isinstance(norm, nn.BatchNorm1d) and len(z) < 2:
@@ -116,9 +116,9 @@ class _Finish(Function):
         mask: Mask,
         rows: Any,
     ) -> Tensor:
-        nothing = z.new_empty(0)
+        n = z.shape[0]
         # A single row has no spread, so it is scaled by the running statistics.
-        ctx.from_batch = isinstance(norm, nn.BatchNorm1d) and norm.training and len(z) > 1
+        ctx.from_batch = isinstance(norm, nn.BatchNorm1d) and norm.training and n > 1
         centre: Any
         variance: Any
         if isinstance(norm, nn.BatchNorm1d):
@@ -127,15 +127,14 @@ class _Finish(Function):
             )
             kind, spread = kernels.BY_COLUMN, (variance + norm.eps).rsqrt()
         elif isinstance(norm, nn.LayerNorm):
-            kind, centre, spread = kernels.BY_ROW, z.new_empty(len(z)), z.new_empty(len(z))
+            kind, centre, spread = kernels.BY_ROW, z.new_empty(n), z.new_empty(n)
         else:
-            kind, centre, spread, gain, bias = kernels.NO_NORM, nothing, nothing, nothing, nothing
+            kind, centre = kernels.NO_NORM, z.new_empty(0)
+            spread = gain = bias = centre
         out, onto = torch.empty_like(z), z[:0] if residual is None else residual
         eps = getattr(norm, "eps", 0.0)
         ctx.kind, ctx.steps = kind, (relu, mask, rows)
-        launch(
-            kernels.finish, len(z), z.numel(), z, kind, eps, centre, spread, gain, bias, *ctx.steps, onto, out
-        )
+        launch(kernels.finish, n, z.numel(), z, kind, eps, centre, spread, gain, bias, *ctx.steps, onto, out)
         ctx.save_for_backward(z, centre, spread, gain, bias)
         return out
 

@@ -56,9 +56,8 @@ def attention(
     _check(q, pattern.shape[0], heads)
     _check(k, pattern.shape[1], heads, like=q, width=q.shape[1])
     _check(v, pattern.shape[1], heads, like=q)
-    return _Attention.apply(
-        q, k, v, pattern, heads, (q.shape[1] // heads) ** -0.5 if scale is None else float(scale)
-    )
+    scale = (q.shape[1] // heads) ** -0.5 if scale is None else float(scale)
+    return _Attention.apply(q, k, v, pattern, heads, scale)
 
 
 def maximum(pattern: Pattern, x: Tensor) -> Tensor:
@@ -81,7 +80,8 @@ def _check(
     x: Tensor, rows: int, heads: int = 1, like: Tensor | None = None, width: int | None = None
 ) -> None:
     """The kernels check no bounds, so a wrong shape must stop here."""
-    if x.ndim != 2 or x.shape[0] != rows or x.shape[1] % heads or x.shape[1] != (width or x.shape[1]):
+    shape = x.shape
+    if len(shape) != 2 or shape[0] != rows or shape[1] % heads or shape[1] != (width or shape[1]):
         raise ValueError(
             f"Expected {rows} rows of {width or 'equal parts for'} {heads} heads, not {tuple(x.shape)}."
         )
@@ -99,7 +99,7 @@ class _Propagate(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, matrix: Sparse) -> Tensor:
         ctx.matrix = matrix
-        return _backend(x).aggregate(matrix.pattern, matrix.values.to(x.dtype)[:, None], x)
+        return _backend(x).aggregate(matrix.pattern, matrix.weights.to(x.dtype), x)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Any, ...]:

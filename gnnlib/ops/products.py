@@ -41,11 +41,12 @@ class Linear(nn.Module):
 def linear(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x @ weight + bias, over the last axis of `x`. Either factor may need gradients."""
     if isinstance(x, Sparse):
-        return propagate(x, weight) if bias is None else propagate(x, weight) + bias
+        return propagate(x, weight) if bias is None else propagate(x, weight).add_(bias)
     if x.ndim != 2:
         return linear(x.reshape(-1, x.shape[-1]), weight, bias).view(*x.shape[:-1], weight.shape[1])
-    suits = x.is_cpu and x.dtype == weight.dtype == torch.float32 and x.shape[1] == weight.shape[0]
-    if suits and (OWN_PRODUCT or weight.shape[1] <= NARROW) and len(x) * sum(weight.shape) >= SMALL:
+    (rows, depth), d_in, d_out = x.shape, weight.shape[0], weight.shape[-1]
+    pays = rows * (d_in + d_out) >= SMALL and (OWN_PRODUCT or d_out <= NARROW)
+    if pays and x.is_cpu and x.dtype == weight.dtype == torch.float32 and depth == d_in:
         return _Product.apply(x, weight, bias)
     return x @ weight if bias is None else torch.addmm(bias, x, weight)
 

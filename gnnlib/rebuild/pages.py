@@ -16,7 +16,7 @@ BLOCK = re.compile(rf"(?<={re.escape(MARK.format('table'))}).*?(?=<!-- end of th
 def pages(root: Path) -> dict[Path, str]:
     """Each page of the checkout `root` that has a generated part, with the text that it should hold."""
     readme, speed = root / "README.md", root / "docs/speed.md"
-    tables = {readme: _verdicts, speed: _targets}
+    tables = {readme: _verdicts, speed: _speed}
     found = {path: _filled(path, table(root)) for path, table in tables.items() if path.exists()}
     return found | {root / "docs/gallery.md": _gallery(root)}
 
@@ -33,13 +33,10 @@ def _verdicts(root: Path) -> str:
     return as_markdown(main, "notebooks/", brief=True)
 
 
-def _targets(root: Path) -> str:
-    rows = pd.read_csv(root / "figures/beyond/speed_targets.csv", dtype=str).itertuples(index=False)
-    lines = [
-        f"| {what} | {bound} {float(target):g} | {measured} | {verdict} |"
-        for what, bound, target, measured, verdict in rows
-    ]
-    return "\n".join(["| What | Target | Measured | |", "|:--|:--|--:|:--|", *lines])
+def _speed(root: Path) -> str:
+    rows = pd.read_csv(root / "figures/beyond/speed_summary.csv", dtype=str).fillna("–")
+    lines = [f"| {what} | {measured} | {processor} |" for what, measured, processor in rows.to_numpy()]
+    return "\n".join(["| What | Measured | Processor |", "|:--|--:|:--|", *lines])
 
 
 def _gallery(root: Path) -> str:

@@ -59,11 +59,13 @@ def cost(
     train: bool = False,
     store: str | Path | None = None,
     threads: int = 1,
+    arithmetic: int | None = None,
 ) -> dict | None:
     """The stored time and peak memory of a run, or None. `train` measures them, in a process of its own.
 
     Measure on a quiet machine. If `epochs` is given, only that many are timed. The dataset "random:N" is a
-    synthetic graph of N nodes, and "random:arxiv" is one of ogbn-arxiv's size.
+    synthetic graph of N nodes, "random:arxiv" is one of ogbn-arxiv's size, and "random:arxiv-edges" has its
+    real edges. Given `arithmetic`, which is the current `ARITHMETIC`, timings of earlier code do not count.
     """
     spec = identify(model)
     source = None if isinstance(dataset, str) and dataset.startswith("random:") else locate(dataset)
@@ -72,6 +74,8 @@ def cost(
     timed = min(epochs or settings["epochs"], settings["epochs"])
     params = {"model": spec.name, "dataset": source.name if source else dataset}
     params |= {"data": source and source.checksum, "settings": active(settings), "epochs": timed}
+    if arithmetic:
+        params["arithmetic"] = arithmetic
 
     def measure() -> dict:
         from joblib.externals.loky.process_executor import TerminatedWorkerError

@@ -47,12 +47,17 @@ def twins(name, task, tuning):
     return ours, theirs
 
 
-@pytest.mark.parametrize("tuning", [Tuning(), Tuning(True, True), Tuning(True, True, True, True)], ids=str)
+@pytest.mark.parametrize(
+    "tuning", [Tuning(), Tuning(True, True), Tuning(True, True, True, True, True)], ids=str
+)
 @pytest.mark.parametrize("name", MODELS)
 def test_pygs_model_computes_what_ours_does(name, tuning):
     task = node_task()
     ours, theirs = (model.train(name != "gapformer") for model in twins(name, task, tuning))
-    assert_close(theirs(), ours(task.x, task.graph), rtol=1e-4, atol=1e-4)
+    expected = ours(task.x, task.graph)
+    assert_close(theirs(), expected, rtol=1e-4, atol=1e-4)
+    in_training_loop = theirs.predictor(theirs.begin(task.x, task.graph), task.graph)(task.val)
+    assert_close(in_training_loop, expected[task.val], rtol=1e-4, atol=1e-4)
 
 
 def test_and_on_a_batch_of_graphs():
@@ -72,10 +77,10 @@ def test_the_command_reports_every_contender():
     result = CliRunner().invoke(main, "bench --model gcn --dataset demo --threads 1 --no-compile --json")
     report = json.loads(result.stdout)
     (case,) = report["cases"]
-    # 700 nodes: the input layer needs no gradient for its input, the three layers and the head do.
-    assert case["floor"] * case["gflops"] * 1e9 == pytest.approx(
-        2 * 700 * 128 * (3 * 24 + 4 * (3 * 128 + 10))
-    )
+    # Training has two products for the input layer, and three for each later one. Evaluation adds the second
+    # layer for all 700 nodes, and the last and the head for the 140 validation nodes and one test node.
+    training, evaluation = 700 * (2 * 24 + 3 * (3 * 128 + 10)), 700 * 128 + 141 * (128 + 10)
+    assert case["floor"] * case["gflops"] * 1e9 == pytest.approx(2 * 128 * (training + evaluation), rel=1e-4)
     assert [row["geometric_mean"] for row in report["speedups"]] == pytest.approx(
         [case[rival] / case["gnnlib"] for rival in ("stock", "tuned")]
     )

@@ -9,6 +9,7 @@ from torch.autograd import grad
 from torch.testing import assert_close
 
 from gnnlib.models import pooling
+from gnnlib.models.base import Model
 from gnnlib.ops import finish, messages
 from gnnlib.sparse import SELECTIONS_KEPT
 
@@ -62,3 +63,14 @@ def test_a_graph_keeps_only_its_latest_selections_of_rows():
     for _ in range(SELECTIONS_KEPT):
         pattern.take(rows.clone())
     assert pattern.take(rows) is not taken
+
+
+def test_the_mode_reaches_every_module_and_respects_one_with_its_own_rule():
+    class Frozen(torch.nn.Dropout):
+        def train(self, mode=True):
+            return super().train(False)
+
+    model = Model()
+    model.parts = torch.nn.Sequential(torch.nn.Sequential(torch.nn.Dropout()), Frozen())
+    assert [module.training for module in model.eval().modules()] == [False] * 5
+    assert [module.training for module in model.train().modules()] == [True] * 4 + [False]

@@ -32,7 +32,7 @@ def test_a_changed_verdict_timing_or_figure_outdates_its_page(tmp_path):
         shutil.copytree(ROOT / name, tmp_path / name)
     for name, old, new in (
         ("gapformer/table3_heterophilic_claims.csv", "True", "False"),
-        ("beyond/speed_targets.csv", "at least", "at most"),
+        ("beyond/speed_summary.csv", "Gain", "Loss"),
     ):
         path = tmp_path / "figures" / name
         path.write_bytes(path.read_bytes().replace(old.encode(), new.encode()))

@@ -33,9 +33,19 @@ def random_graph(nodes: int, edges: int = 0, features: int = 64, classes: int = 
     return from_arrays(f"random:{nodes}", x, ends, np.arange(nodes) % classes)
 
 
+def arxiv_edges() -> Dataset:
+    """ogbn-arxiv's edges, labels and split, with random features. Unlike a random graph, it has hubs."""
+    real, (nodes, _, features, _) = load_dataset("ogbn-arxiv-structure"), ARXIV_SIZE
+    x = np.random.default_rng(0).random((nodes, features), dtype=np.float32)
+    masks = real.train_mask, real.val_mask, real.test_mask
+    return from_arrays("random:arxiv-edges", x, real.edge_index, real.y, masks=masks)
+
+
 def profile_run(model: ModelSpec, data: Any, settings: Settings, epochs: int, threads: int) -> dict[str, Any]:
     if data == "random:arxiv":
         data = random_graph(*ARXIV_SIZE)
+    elif data == "random:arxiv-edges":
+        data = arxiv_edges()
     elif isinstance(data, str) and data.startswith("random:"):
         if not data.removeprefix("random:").isdecimal():
             raise InputError(f"A random graph is named by its nodes, as in random:1000, not {data!r}.")
