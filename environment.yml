@@ -26,6 +26,7 @@ dependencies:
   - psutil
   - pyarrow
   - python-calamine
+  - safetensors
   - threadpoolctl
   - tqdm
   - urllib3>=2

@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from gnnlib.data.load import load_dataset
     from gnnlib.models.gapformer import Gapformer
     from gnnlib.models.gapformer_conv import GapformerConv
+    from gnnlib.trained.model import load_model
 
 __version__ = "0.1.0"
-__all__ = ["Gapformer", "GapformerConv", "compare", "evaluate", "fit", "load_dataset"]
+__all__ = ["Gapformer", "GapformerConv", "compare", "evaluate", "fit", "load_dataset", "load_model"]
 
 # Imported on first use, so that reading records or auditing predictions never loads torch.
 _HOMES = {
@@ -23,6 +24,7 @@ _HOMES = {
     "evaluate": "gnnlib.audit.report",
     "fit": "gnnlib.api",
     "load_dataset": "gnnlib.data.load",
+    "load_model": "gnnlib.trained.model",
 }
 
 # A container may run under an account that has no name, and torch 2.10's optimisers fail without one.

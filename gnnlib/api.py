@@ -2,25 +2,26 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gnnlib.atomic import check_writable
 from gnnlib.data.catalog import DATASETS, stand_in_note
 from gnnlib.data.dataset import Dataset
 from gnnlib.errors import InputError, TooLargeError, match_name
 from gnnlib.metrics import METRICS
 from gnnlib.papers.recipes import recipe_note
 from gnnlib.papers.search import SEARCH_RUNS, check_search, search_space, share_out
-from gnnlib.runs.fitted import Fit
 from gnnlib.runs.identity import ModelSpec, Source, identify, locate
 from gnnlib.runs.spec import Cell
 from gnnlib.runs.store import SCRATCH_STORE, Store
 from gnnlib.runs.survey import Survey
 from gnnlib.runs.workers.jobs import Reply
 from gnnlib.runs.workers.scheduler import Grid
+from gnnlib.trained.fitted import Fit
 
 if TYPE_CHECKING:
     from gnnlib.report.comparison import Comparison
@@ -48,6 +49,8 @@ def fit(
     search: Mapping[str, Iterable[Any]] | None = None,
     select: str | None = None,
     predictions: str | Path | None = None,
+    save: str | Path | None = None,
+    callback: Callable[[dict[str, Any]], object] | None = None,
     store: str | Path | None = None,
     jobs: int | None = None,
     threads: int = 1,
@@ -59,8 +62,12 @@ def fit(
     `model` is a name, "package.module:Class" or an `nn.Module` class. `data` is a name, a path, a PyG `Data`
     or a loaded dataset. Other keywords, such as `epochs=50`, are settings that override the recipe's.
     `tune` tries that many candidates first, and `search`, such as `{"tau": [0.1, 1.0]}`, adds values for them
-    to draw from. `select` is the validation metric that picks the epoch and the candidate.
-    `predictions` names a CSV file for every node's prediction. `store` defaults to ./gnnlib-runs.
+    to draw from. `select` is the validation metric that picks the epoch and the candidate: by
+    default AUROC for two classes, and otherwise accuracy. `store` defaults to ./gnnlib-runs.
+
+    `predictions` names a CSV file for every node's prediction. `save` names a file for the model of the run
+    that is best on validation data, which `gnnlib.load_model` opens. `callback` is called after every epoch
+    of the chosen settings with that epoch's row of `history`, as a dict; even cached runs are then trained.
     """
     spec, source = identify(model), _loaded(data)
     dataset: Dataset = source.loaded
@@ -68,19 +75,23 @@ def fit(
     configs = search_space(spec, dataset.name, dataset.level, trials, recipe, overrides, search)
     cell = Cell(spec, source, configs, runs, SEARCH_RUNS, _metric(select, dataset), first_seed=seed)
     if predictions is not None:
-        _check_writable(Path(predictions))
+        check_writable(Path(predictions), "the predictions", source.origin or ())
+    if save is not None:
+        check_writable(Path(save), "the model", [predictions, *(source.origin or ())])
+    if callback is not None and not (callable(callback) and jobs in (None, 1)):
+        raise InputError("A callback is a function that is called in this process, so jobs must be 1.")
 
     jobs = 1 if jobs is None and _is_quick([cell]) else jobs
-    with Grid(store or SCRATCH_STORE, jobs=jobs, threads=threads, device=device) as grid:
-        if predictions is None:
-            grid.train([cell])
-        elif len(configs) > 1:
+    where = {"jobs": jobs, "threads": threads, "device": device}
+    with Grid(store or SCRATCH_STORE, **where, callback=callback) as grid:
+        if len(configs) > 1:
             grid.train([replace(cell, runs=len(cell.search_seeds))])
-        winner = replace(cell, configs=(configs[Survey(cell, grid.store).chosen],))
-        if predictions is not None:
-            grid.train([winner], keep_logits=True)
+        searched = Survey(cell, grid.store)
+        winner = replace(cell, configs=(configs[searched.chosen],))
+        if len(configs) == 1 or searched.done:
+            grid.train([winner], keep_logits=predictions is not None, keep_details=True)
 
-    result = Fit(Survey(cell, grid.store), trained=set(grid.replies), note=recipe_note(recipe))
+    result = Fit(Survey(cell, grid.store), grid.replies, recipe_note(recipe), where, by_default=not select)
     survey = Survey(winner, grid.store)
     replies = {seed: grid.replies.get(survey.run(0, seed).key) for seed in cell.seeds}
     if not survey.done:
@@ -91,6 +102,8 @@ def fit(
         dataset = dataset.for_run(result.settings)
         made = [(s, dataset.split(s), r.logits) for s, r in replies.items() if r and r.logits is not None]
         write_predictions(Path(predictions), dataset, spec.name, made)
+    if save is not None:
+        result.save(save)
     return result
 
 
@@ -140,9 +153,7 @@ def compare(
     surveys = [Survey(cell, grid.store) for cell in every]
     for survey in surveys:
         if not survey.done:
-            error = _failure(
-                Fit(survey, set(grid.replies)), grid.replies[survey.run(survey.chosen, seed).key]
-            )
+            error = _failure(Fit(survey, grid.replies), grid.replies[survey.run(survey.chosen, seed).key])
             if type(error) is InputError or not any(other.done for other in surveys):
                 raise error
     notes = [*_partial_shares(fixed, specs, "set"), *_partial_shares(searched, specs, "searched")]
@@ -240,13 +251,6 @@ def _metric(select: str | None, dataset: Dataset) -> str:
             f"Selection by {metric} needs two classes, and {dataset.name} has {dataset.num_classes}."
         )
     return metric
-
-
-def _check_writable(path: Path) -> None:
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise InputError(
-            f"Cannot write the predictions to {path}. Name a file in a folder that you can write to."
-        )
 
 
 def _is_quick(cells: list[Cell]) -> bool:

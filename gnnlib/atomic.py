@@ -3,10 +3,20 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from gnnlib.errors import InputError
+
+
+def check_writable(path: Path, what: str, others: Iterable[str | Path | None] = ()) -> None:
+    """Refuse, before any work is done, a file that cannot be written or that is one of the `others`."""
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise InputError(f"Cannot write {what} to {path}. Name a file in a folder that you can write to.")
+    if any(os.path.realpath(other) == os.path.realpath(path) for other in others if other):
+        raise InputError(f"Cannot write {what} to {path}, which is also given as another file.")
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from gnnlib import __version__
 from gnnlib.errors import InputError
 
 # Each is the function of that name in `gnnlib.commands.NAME`, imported when it is asked for.
-COMMANDS = ("train", "audit", "status", "verify", "export", "merge", "bench")
+COMMANDS = ("train", "predict", "audit", "status", "verify", "export", "merge", "bench")
 
 
 class BadInput(click.ClickException):
@@ -46,4 +46,4 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="gnnlib")
 def main() -> None:
-    """Train graph neural networks, audit their predictions, and check the committed results."""
+    """Train graph neural networks, predict with them, audit predictions, and check the committed results."""

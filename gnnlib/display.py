@@ -63,6 +63,11 @@ def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def percent(value: float | None, digits: int = 1) -> str:
+    """A fraction in per cent, without the sign."""
+    return "n/a" if value is None else f"{100 * value:.{digits}f}"
+
+
 def duration(seconds: float) -> str:
     """A time in the largest unit that it fills twice, such as "90 s" or "2.5 h"."""
     units = (("days", 86400), ("h", 3600), ("min", 60))

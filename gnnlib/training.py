@@ -7,11 +7,12 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from gnnlib import metrics
 from gnnlib.errors import DivergedError, InputError
@@ -36,12 +37,23 @@ class Task:
     level: str = "node"
 
 
+class Snapshot(NamedTuple):
+    """A model as it was after one epoch, on the CPU. It predicted the largest of its logits plus `offset`."""
+
+    epoch: int
+    weights: dict[str, Tensor]
+    graph_state: dict[str, Tensor]
+    offset: np.ndarray
+    val_logits: np.ndarray
+
+
 @dataclass
 class Outcome:
     losses: list[float] = field(default_factory=list)
     selected: dict[str, dict[str, Any]] = field(default_factory=dict)
     logits: dict[str, np.ndarray] = field(default_factory=dict)
     seconds: float = 0.0
+    snapshot: Snapshot | None = None
 
 
 class Trainer:
@@ -54,6 +66,7 @@ class Trainer:
         settings: Mapping[str, Any],
         device: str = "cpu",
         keep_logits: bool = False,
+        snapshot_by: str | None = None,
     ) -> None:
         if settings["threshold"] != "none" and task.n_classes != 2:
             raise InputError(
@@ -61,6 +74,7 @@ class Trainer:
             )
         self.model, self.task, self.settings, self.device = model.to(device), task, settings, device
         self.keep_logits, self.outcome, self.epochs_done = keep_logits, Outcome(), 0
+        self.snapshot_by = snapshot_by
         self._best: dict[str, float] = {}
         self._batches: dict[str, list[tuple[Any, ...]]] = {}
 
@@ -83,13 +97,13 @@ class Trainer:
         self._parameters = list(model.parameters())
         self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
 
-    def epoch(self) -> None:
-        """Train, evaluate, and keep what any selection rule will need."""
+    def epoch(self) -> tuple[float, dict[str, float | None]]:
+        """Train, evaluate, and keep what any selection rule needs. Returns the loss and validation scores."""
         loss = self._learn()
         self.epochs_done += 1
         if self.epochs_done <= FIRST_LOSSES:
             self.outcome.losses.append(loss)
-        self._select()
+        return loss, self._select()
 
     def _learn(self) -> float:
         for group, peak in zip(self.optimizer.param_groups, self._peak_rates, strict=True):
@@ -122,7 +136,7 @@ class Trainer:
         batch, nodes = self.task.graph.select(graphs.numpy(), self.device)
         return self.x[nodes].to(self.device), batch
 
-    def _select(self) -> None:
+    def _select(self) -> dict[str, float | None]:
         task, y = self.task, self.task.y.numpy()
         self.model.eval()
         predict = self._predictor()
@@ -132,12 +146,13 @@ class Trainer:
             offset = offset - np.array([0, best_threshold(y[task.val.numpy()], val[:, 1] - val[:, 0])])
             val = predict("val") + offset
         on_val = tally(y[task.val.numpy()], val)
+        found = metrics.scores(on_val)
         # An undefined score never improves, so its rule keeps the first epoch.
-        scores = {name: -1.0 if s is None else s for name, s in metrics.scores(on_val).items()}
+        scores = {name: -1.0 if s is None else s for name, s in found.items()}
         rules = metrics.METRICS if task.n_classes == 2 else metrics.METRICS[:3]
         improved = [name for name in rules if scores[name] > self._best.get(name, -math.inf)]
         if not improved:
-            return
+            return found
         if self.settings["threshold"] == "macro-f1":  # this cut moves only after the epoch is chosen
             offset = offset - np.array([0, best_f1_threshold(y[task.val.numpy()], val[:, 1] - val[:, 0])])
             on_val = tally(y[task.val.numpy()], predict("val") + offset)
@@ -152,6 +167,10 @@ class Trainer:
             self.outcome.selected[name] = result | ({"notes": notes} if notes else {})
             if self.keep_logits:
                 self.outcome.logits[name] = predict("all") + offset
+        if self.snapshot_by in improved:
+            weights, state = _copied(self.model.state_dict()), _copied(self.model.graph_state())
+            self.outcome.snapshot = Snapshot(self.epochs_done, weights, state, offset, predict("val"))
+        return found
 
     def _predictor(self) -> Callable[[str], np.ndarray]:
         """The logits of `val`, `test` or `all`, computed when first asked for."""
@@ -203,24 +222,41 @@ def train(
     device: str = "cpu",
     stop_after: int | None = None,
     keep_logits: bool = False,
+    snapshot_by: str | None = None,
     on_epoch: Callable[[int], None] | None = None,
+    on_scores: Callable[[int, float, dict[str, float | None]], None] | None = None,
 ) -> Outcome:
-    """One run. `stop_after` ends it early without changing its schedule."""
+    """One run. `stop_after` ends it early without changing its schedule.
+
+    The outcome has a snapshot of the epoch that the metric `snapshot_by` selects, if one is named.
+    `on_scores` is given each epoch's number, training loss and validation scores.
+    """
     keep_freed_memory()
     torch.manual_seed(seed)
     model = make_model()
     torch.set_flush_denormal(True)  # decayed weights of unused features would otherwise slow every product
     try:
         start = time.perf_counter()
-        trainer = Trainer(model, task, settings, device, keep_logits)
+        trainer = Trainer(model, task, settings, device, keep_logits, snapshot_by)
         for epoch in range(min(stop_after or settings["epochs"], settings["epochs"])):
-            trainer.epoch()
+            loss, scores = trainer.epoch()
+            if on_scores:
+                on_scores(epoch + 1, loss, scores)
             if on_epoch:
                 on_epoch(epoch + 1)
     finally:
         torch.set_flush_denormal(False)
     trainer.outcome.seconds = time.perf_counter() - start
     return trainer.outcome
+
+
+def _copied(state: Mapping[str, Any]) -> dict[str, Tensor]:
+    """Copies of the tensors. A user's module may also hold other objects, and lazy layers that never ran."""
+    return {
+        name: value.detach().to("cpu", copy=True)
+        for name, value in state.items()
+        if isinstance(value, Tensor) and not is_lazy(value)
+    }
 
 
 def rate_factor(settings: Mapping[str, Any], epoch: int) -> float:

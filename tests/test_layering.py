@@ -39,7 +39,8 @@ LAYERS = {
     "parameters": {"runs.spec", *REGISTRY},
     "notebook": {"parameters", "runs", "report"},
     "rebuild": {"parameters", "papers", "runs", "report"},
-    "api": {"papers", "report", "runs", "data", "metrics"},
+    "trained": {"", "runs", "training", "models", "data", "files", "report", "metrics", *GRAPHS},
+    "api": {"trained", "papers", "report", "runs", "data", "metrics"},
     "bench": {"papers", "runs", "training", "models", "ops", "data", "report", "metrics", *GRAPHS},
 }
 TOP = {"__init__", "__main__", "cli", "commands"}

@@ -8,7 +8,7 @@ import numpy as np
 
 from gnnlib.audit.bootstrap import RESAMPLES
 from gnnlib.audit.findings import is_lost
-from gnnlib.display import counted
+from gnnlib.display import counted, percent
 from gnnlib.files.tabular import printable, printable_names
 from gnnlib.metrics import LABELS
 
@@ -21,10 +21,6 @@ LONGEST_NAME = 200
 class Captioned:
     caption: str
     rows: list[list[str]]  # the first is the header
-
-
-def percent(value: float | None) -> str:
-    return "n/a" if value is None else f"{100 * value:.1f}"
 
 
 def heading(name: str, model: dict[str, Any]) -> str:

@@ -7,11 +7,12 @@ from typing import Any
 
 import click
 
-from gnnlib.commands import echo_json, json_option
+from gnnlib.atomic import check_writable
+from gnnlib.commands import FILE, check_data_flags, echo_json, json_option, precision_option, recall_option
+from gnnlib.data.catalog import DATASETS
 from gnnlib.errors import InputError
 from gnnlib.parsing import parse_pair, parse_search
 
-FILE = click.Path(path_type=Path)
 COUNT = click.IntRange(min=1)
 COLUMN_FLAGS = ("id", "label", "source", "target", "ignore", "unknown")
 
@@ -51,9 +52,12 @@ COLUMN_FLAGS = ("id", "label", "source", "target", "ignore", "unknown")
 @click.option(
     "--select",
     metavar="METRIC",
-    help="The validation metric that picks the epoch.  [default: the dataset's customary one]",
+    help="The validation metric that picks the epoch.  [default: AUROC for two classes, or accuracy]",
 )
 @click.option("--predictions", type=FILE, help="Write every node's prediction to this CSV file.")
+@click.option("--save", type=FILE, help="Save the model of the run that is best on validation data.")
+@precision_option
+@recall_option
 @click.option(
     "--jobs", type=COUNT, help="Runs at a time.  [default: one for each core, unless they are quick]"
 )
@@ -68,17 +72,22 @@ def train(
     edges: Path | None,
     pairs: tuple[str, ...],
     as_json: bool,
+    save: Path | None,
     **options: Any,
 ) -> None:
     """Train a model on a dataset, and report its test scores.
 
     Runs that the store already holds are not repeated. Exits 1 if a run fails.
     """
-    if (bool(dataset), bool(nodes), bool(edges)) not in ((True, False, False), (False, True, True)):
-        raise InputError("Name the data either with --dataset, or with both --nodes and --edges.")
     columns = {name: value for name in COLUMN_FLAGS if (value := options.pop(name)) not in (None, ())}
-    if columns and dataset:
-        raise InputError(f"--{next(iter(columns))} goes with --nodes and --edges, not with --dataset.")
+    check_data_flags(dataset, nodes, edges, list(columns))
+    wishes = {name: value for name in ("precision", "recall") if (value := options.pop(name)) is not None}
+    if wishes and not save:
+        raise InputError(
+            f"--{next(iter(wishes))} chooses the threshold of a saved model, so it needs --save."
+        )
+    if save:
+        check_writable(save, "the model", [options["predictions"], dataset, nodes, edges])
     settings = dict(map(parse_pair, pairs))
     options["search"] = parse_search(options["search"])
 
@@ -88,12 +97,22 @@ def train(
         # A mistyped name is refused before the seconds that importing torch takes.
         spec = identify(model)
         data = _read(nodes, edges, columns) if nodes and edges else locate(dataset)
+        if wishes:
+            from gnnlib.trained.decisions import check_wish
+
+            check_wish(data.loaded.num_classes if data.loaded else DATASETS[data.name].n_classes, **wishes)
         from gnnlib.api import TrainingError, fit
 
         try:
             result, error = fit(spec, data, settings=settings, **options), None
         except TrainingError as failure:
             result, error = failure.fit, str(failure)
+        if save and not error:
+            try:
+                result.save(save, **wishes)
+            except InputError as refusal:
+                click.echo(f"{result}\n")
+                raise InputError(f"{refusal} The runs are stored, but no model was saved.") from refusal
 
     if as_json:
         echo_json(result.to_json())

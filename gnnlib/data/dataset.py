@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -64,6 +65,7 @@ class Dataset:
     origin: list[str] = field(
         default_factory=list
     )  # the flags of `gnnlib train` that name those tables' files
+    tu_folder: Path | None = None  # if it was read from one, whose codes a trained model must keep
     _encodings: dict[tuple[str, int], Tensor] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
@@ -231,6 +233,7 @@ def from_arrays(
     edge_attr: Any = None,
     edge_data: Mapping[str, Any] | None = None,
     max_degree: int | None = None,
+    num_nodes: int = 0,
 ) -> Dataset:
     """Check the arrays and make a dataset of them.
 
@@ -239,15 +242,20 @@ def from_arrays(
     `ptr[g]:ptr[g + 1]`, and labels and masks are those of graphs. `edge_attr` is for the built-in models too;
     `edge_data` holds an `edge_weight` or `edge_attr` that only a user's own model reads.
 
-    For a new graph that a trained model is to predict, `y` is None, `classes` and `ids` are given, and
-    `max_degree` is the last one-hot degree that the model knows. Such a dataset has no split.
+    For a new graph that a trained model is to predict, `y` is None, and `max_degree` is the last one-hot
+    degree that the model knows. Such a dataset has no split. If it has no `x`, `ptr` or `ids` to count its
+    nodes by, it has `num_nodes`.
     """
     level = "node" if ptr is None else "graph"
-    if y is None and ids is not None and classes is not None:
-        labels, names = np.full(len(ids), -1, dtype=np.int64), list(classes)
+    x = None if x is None else clean_features(x)
+    if y is None:
+        num_nodes = x.shape[0] if x is not None else len(ids or ()) or num_nodes
+        count = num_nodes if ptr is None else len(ptr) - 1
+        labels, names = np.full(count, -1, dtype=np.int64), list(classes or ())
     else:
         labels, names = clean_labels(y, classes)
-    x = None if x is None else clean_features(x)
+    if not len(labels):
+        raise InputError(f"There are no {level}s.")
     n = x.shape[0] if x is not None else len(labels) if ptr is None else int(ptr[-1])
     if len(labels) != (count := n if ptr is None else len(ptr) - 1):
         raise InputError(
@@ -303,7 +311,16 @@ def from_arrays(
     dataset.notes = notes
     if y is not None:
         dataset.split(0)  # too few labels are refused now, not when a run starts
+        dataset.metric = default_metric(dataset)
     return dataset
+
+
+def default_metric(dataset: Dataset) -> str:
+    """AUROC for two classes, and otherwise accuracy. AUROC needs both classes in every validation set."""
+    if dataset.num_classes != 2:
+        return "accuracy"
+    splits = map(dataset.split, range(dataset.fixed_splits or 1))
+    return "auroc" if all(len(dataset.y[split.val].unique()) == 2 for split in splits) else "accuracy"
 
 
 def one_hot(codes: np.ndarray, widths: Sequence[int] | np.ndarray) -> sp.csr_array:

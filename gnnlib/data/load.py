@@ -13,8 +13,9 @@ import torch
 from gnnlib.data.cache import Arrays, cached, fingerprint
 from gnnlib.data.catalog import DATASETS
 from gnnlib.data.checksums import checksum
-from gnnlib.data.dataset import Dataset
+from gnnlib.data.dataset import Dataset, default_metric
 from gnnlib.data.download import fetch
+from gnnlib.data.inputs import Inputs
 from gnnlib.data.sources import SOURCES
 from gnnlib.errors import InputError, WrongDataError, match_name
 from gnnlib.graph import Graph
@@ -36,20 +37,56 @@ def load_dataset(source: Any) -> Dataset:
         return source
     if isinstance(source, os.PathLike):
         return _load_path(Path(source))
-    is_pair = isinstance(source, tuple | list) and len(source) == 2 and all(map(_is_table, source))
-    if is_pair or hasattr(source, "to_directed"):
+    if is_tables(source):
         from gnnlib.data.user_graphs import read_graph
 
-        return read_graph(*source) if is_pair else read_graph(source)
+        return read_graph(*source) if isinstance(source, tuple | list) else read_graph(source)
     if not isinstance(source, str):
         from gnnlib.data.pyg import from_pyg
 
         return from_pyg(source)
     if (name := _catalog_name(source)) is not None:
         return _load_named(name)
-    if (source and os.path.exists(source)) or "/" in source or os.sep in source or Path(source).suffix:
+    if _is_path(source):
         return _load_path(Path(source))
     return _load_named(match_name(source, DATASETS, "dataset"))  # raises, with the choices
+
+
+def load_unlabelled(source: Any, inputs: Inputs) -> Dataset | None:
+    """Read a PyG object, an .npz file or a TU or OGB folder for a trained model. It needs no labels.
+
+    The result is None for a named dataset and for one that is loaded, which have their labels anyway.
+    """
+    if isinstance(source, str) and (_catalog_name(source) or not _is_path(source)):
+        return None
+    if isinstance(source, Dataset):
+        return None
+    if not isinstance(source, str | os.PathLike):
+        from gnnlib.data.pyg import new_from_pyg
+
+        return new_from_pyg(source, inputs)
+    path = _existing(Path(source))
+    if path.is_file():
+        return _read(path.stem, "heterophilous", path, new=inputs)
+    name, layout, folder, _ = _recognise(path)
+    return _read(name, layout, folder, new=inputs) if layout in ("tu", "ogb") else None
+
+
+def is_tables(source: Any) -> bool:
+    """Whether it is a pair of tables, or a networkx graph, whose attributes are read as tables."""
+    is_pair = isinstance(source, tuple | list) and len(source) == 2 and all(map(_is_table, source))
+    return is_pair or hasattr(source, "to_directed")
+
+
+def _is_path(text: str) -> bool:
+    return bool((text and os.path.exists(text)) or "/" in text or os.sep in text or Path(text).suffix)
+
+
+def _existing(path: Path) -> Path:
+    path = path.expanduser().resolve()
+    if not path.exists():
+        raise InputError(f"There is no file or folder {path}.")
+    return path
 
 
 def _is_table(source: Any) -> bool:
@@ -81,13 +118,12 @@ def _load_named(name: str) -> Dataset:
             "copy was changed by accident, delete that folder to download it afresh."
         )
     dataset.metric = info.metric
+    dataset.tu_folder = folder if source.layout == "tu" else None
     return dataset
 
 
 def _load_path(path: Path) -> Dataset:
-    path = path.expanduser().resolve()
-    if not path.exists():
-        raise InputError(f"There is no file or folder {path}.")
+    path = _existing(path)
     if path.is_file():
         dataset = _read(path.stem, "heterophilous", path)
     else:
@@ -97,6 +133,8 @@ def _load_path(path: Path) -> Dataset:
         key = f"path-{checksum(str(folder))}"
         dataset = _through_cache(key, fingerprint(files), lambda: _read(name, layout, folder))
         dataset.notes += folder_notes(folder, layout, dataset.level)
+        dataset.tu_folder = folder if layout == "tu" else None
+        dataset.metric = default_metric(dataset)  # release 0.1.0 cached another for a TU folder
     # The content decides what may bear a name from the catalog.
     if known := [name for name, info in DATASETS.items() if info.checksum == dataset.checksum]:
         dataset.name, dataset.metric = known[0], DATASETS[known[0]].metric
@@ -126,9 +164,9 @@ def _recognise(path: Path) -> tuple[str, str, Path, list[Path]]:
     )
 
 
-def _read(name: str, layout: str, path: Path) -> Dataset:
+def _read(name: str, layout: str, path: Path, **options: Any) -> Dataset:
     """Readers are imported on demand: pandas, PyG and scikit-learn each take longer than a cached load."""
-    reader: Callable[[str, Path], Dataset]
+    reader: Callable[..., Dataset]
     if layout == "demo":
         from gnnlib.data.demo import make_demo
 
@@ -145,7 +183,7 @@ def _read(name: str, layout: str, path: Path) -> Dataset:
             "ogb-structure": folders.read_ogb_structure,
         }[layout]
     try:
-        return reader(name, path)
+        return reader(name, path, **options)
     except (MemoryError, ImportError):
         raise
     except Exception as error:  # other libraries' parsers raise almost anything on a damaged file

@@ -123,6 +123,20 @@ class ANSGT(Model):
         shares = [] if self._sampler is None else self._sampler.shares.tolist()
         return {f"share_{name}": share for name, share in zip(HEURISTICS, shares, strict=False)}
 
+    def graph_state(self) -> dict[str, Tensor]:
+        if self._sampler is None:
+            return {}
+        return {"log_weights": self._sampler.log_weights, "drawn": self._sampler.drawn}
+
+    def restore(self, state: dict[str, Tensor], x: Features, graph: Graph, is_training_graph: bool) -> None:
+        """A new graph gets new sequences, drawn with the shares that the bandit has learnt."""
+        sampler = self.sampler(x, graph)
+        sampler.log_weights = state["log_weights"]
+        if is_training_graph:
+            sampler.drawn = state["drawn"]
+        else:
+            sampler.draw()
+
     def _table(self, x: Features, graph: Graph) -> Tensor:
         """Every token's input: the nodes, the super-nodes, the global token and the padding."""
         h = self.features(x)

@@ -33,6 +33,7 @@ class Model(nn.Module):
     needs: tuple[tuple[str, int], ...] = ()
     by_rows = False  # whether `forward(x, graph, rows)` saves work by giving those nodes' logits alone
     penalty: Tensor | float = 0.0  # set by `forward` in training, and added to the loss
+    why_not_new_graphs = ""  # if it can predict only the graph that it was trained on, the reason
 
     def train(self, mode: bool = True) -> Self:
         """As torch's, whose checks on every module take a tenth of an epoch on a small graph."""
@@ -86,6 +87,13 @@ class Model(nn.Module):
         """Figures about the last evaluation that are worth a place in the record."""
         return {}
 
+    def graph_state(self) -> dict[str, Tensor]:
+        """What its last evaluation used beside the weights and the graph. A saved model keeps this too."""
+        return {}
+
+    def restore(self, state: dict[str, Tensor], x: Features, graph: Graph, is_training_graph: bool) -> None:
+        """Take back a `graph_state`, before predicting on `graph`."""
+
 
 def take(h: Tensor, rows: Tensor | None) -> Tensor:
     """These rows of `h`, or all."""
@@ -108,10 +116,18 @@ def flip_signs(vectors: Tensor, training: bool) -> Tensor:
 
 
 def build(entry: Entry, settings: Settings, d_in: int, d_out: int, d_edge: int = 0) -> Model:
-    form = entry.architectures.get(settings.get("architecture", ""), Architecture(entry.path))
-    module, name = form.path.split(":")
-    model = getattr(import_module(f"gnnlib.models.{module}"), name)
+    model, form = _class_and_form(entry, settings)
     options = {key: settings[key] for key in (*entry.options, "readout") if key in settings}
-    if "d_edge" in inspect.signature(model).parameters:
+    if reads_edge_attr(entry, settings):
         options["d_edge"] = d_edge
     return model(d_in, d_out, **options, **form.arguments)
+
+
+def reads_edge_attr(entry: Entry, settings: Settings) -> bool:
+    return "d_edge" in inspect.signature(_class_and_form(entry, settings)[0]).parameters
+
+
+def _class_and_form(entry: Entry, settings: Settings) -> tuple[Any, Architecture]:
+    form = entry.architectures.get(settings.get("architecture", ""), Architecture(entry.path))
+    module, name = form.path.split(":")
+    return getattr(import_module(f"gnnlib.models.{module}"), name), form

@@ -84,6 +84,14 @@ class DET(Model):
             z = layer(z, graph, alike, weights)
         return self.head(z)
 
+    def graph_state(self) -> dict[str, Tensor]:
+        """The similar nodes, which may have been found some epochs ago."""
+        return {} if self._found is None else {"similar": self._found[1].indices}
+
+    def restore(self, state: dict[str, Tensor], x: Features, graph: Graph, is_training_graph: bool) -> None:
+        if is_training_graph:
+            self._found = graph, Pattern.from_table(state["similar"].view(graph.n, -1), graph.n)
+
 
 class DualLayer(nn.Module):
     def __init__(self, width: int, heads: int, tau: float, dropout: float) -> None:

@@ -31,6 +31,7 @@ class LabelPropagation(Model):
     """
 
     by_rows = True
+    why_not_new_graphs = "it has no weights, and only spreads the training labels along the edges"
     tried: Tensor
 
     def __init__(self, d_in: int, d_out: int, *, steps: int = 0, alpha: float = 0.0) -> None:
@@ -38,6 +39,7 @@ class LabelPropagation(Model):
         self.n_classes, self.fixed_steps = d_out, steps
         self.alphas = (alpha,) if alpha else ALPHAS
         self.register_buffer("tried", torch.tensor(0))  # a buffer, so that the state names the candidate
+        self._given: dict[str, Tensor] = {}
         self._known: Tensor | None = None
         self._latest: dict[float, tuple[int, Tensor]] = {}  # for each α: the steps taken, and their Z
 
@@ -52,7 +54,13 @@ class LabelPropagation(Model):
         self._known[train, labels] = 1
         counts = self._known.sum(0).clamp(min=0.5)  # a class with no training node still needs a finite logit
         self._prior = PRIOR_WEIGHT * counts / counts.sum()
-        self._latest = {}
+        self._latest, self._given = {}, {"nodes": train, "labels": labels}
+
+    def graph_state(self) -> dict[str, Tensor]:
+        return self._given
+
+    def restore(self, state: dict[str, Tensor], x: Features, graph: Graph, is_training_graph: bool) -> None:
+        self.prepare(x, graph, state["nodes"], state["labels"], val=torch.empty(0))
 
     def losses(
         self,

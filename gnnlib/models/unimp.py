@@ -29,6 +29,8 @@ class UniMP(Model):
     Paper: https://arxiv.org/abs/2009.03509
     """
 
+    why_not_new_graphs = "it has learnt to read the training labels of a node's neighbours"
+
     def __init__(
         self,
         d_in: int,
@@ -53,6 +55,12 @@ class UniMP(Model):
 
     def prepare(self, x: Features, graph: Graph, train: Tensor, labels: Tensor, val: Tensor) -> None:
         self.known = train, labels
+
+    def graph_state(self) -> dict[str, Tensor]:
+        return {} if self.known is None else {"nodes": self.known[0], "labels": self.known[1]}
+
+    def restore(self, state: dict[str, Tensor], x: Features, graph: Graph, is_training_graph: bool) -> None:
+        self.known = state["nodes"], state["labels"]
 
     def forward(self, x: Features, graph: Graph, visible: tuple[Tensor, Tensor] | None = None) -> Tensor:
         """`visible` holds nodes and their labels: by default, those that `prepare` was given."""

@@ -137,7 +137,9 @@ def command(record: Record, select: str | None = None) -> str:
         return ""
     words = ["gnnlib", "train", "--model", record["model"], *origin, "--seed", str(record["seed"])]
     words += ["--runs", "1", "--threads", str(record.get("provenance", {}).get("threads", 1))]
-    if select not in (None, default_metric(record)):
+    # Release 0.1.0 selected a user's binary task by accuracy, which a command must now ask for.
+    is_binary = record["state"] == "done" and len(record["selected"][0]["val"]["support"]) == 2
+    if select not in (None, default_metric(record)) or (is_binary and select == "accuracy"):
         words += ["--select", select]
     # A recipe may move a model's option from its neutral value, which an older record does not even name.
     options = MODELS[record["model"]].options if record["model"] in MODELS else {}

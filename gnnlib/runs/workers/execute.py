@@ -5,6 +5,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import cloudpickle
@@ -22,14 +23,14 @@ from gnnlib.runs.records import pack, run_record, statistics_record
 from gnnlib.runs.reloading import same_class
 from gnnlib.runs.spec import Run
 from gnnlib.runs.workers import machine
-from gnnlib.runs.workers.jobs import TIMED_EPOCHS, Job, Reply
+from gnnlib.runs.workers.jobs import TIMED_EPOCHS, CallbackFailed, Job, Reply
 from gnnlib.training import Outcome, Task, train
 
 DATASETS_KEPT = 8  # most runs take less time than loading their data
 IDLE_BYTES = 1e9  # a worker that holds more after a run gives it back, for the grid counts it as free
 
 _datasets: dict[str | None, Dataset] = {}
-_one_at_a_time = threading.Lock()  # torch's seed is global, and a dask worker may have several threads
+_one_at_a_time = threading.RLock()  # torch's seed is global, and a dask worker may have several threads
 
 
 def execute(job: Job, device: str) -> Reply:
@@ -72,6 +73,7 @@ def _attempt(job: Job, device: str) -> Reply:
         raise InputError("A worker has another version of gnnlib. Install the same one everywhere.")
     dataset = _dataset(job)
     ticks: list[float] = []
+    history: list[dict[str, Any]] = []
     outcome = train_run(
         run,
         dataset,
@@ -79,7 +81,9 @@ def _attempt(job: Job, device: str) -> Reply:
         threads=job.threads,
         stop_after=TIMED_EPOCHS if job.estimate else None,
         keep_logits=job.logits_by is not None,
+        snapshot_by=job.details_by,
         on_epoch=lambda _: ticks.append(time.perf_counter()),
+        on_scores=partial(_add_epoch, job, history) if job.details_by else None,
     )
     made = machine.provenance(device, job.threads)
     if job.estimate:
@@ -98,7 +102,21 @@ def _attempt(job: Job, device: str) -> Reply:
         seconds=round(outcome.seconds, 3),
         provenance=made,
     )
-    return Reply(record, logits=outcome.logits[job.logits_by] if job.logits_by else None)
+    logits = outcome.logits[job.logits_by] if job.logits_by else None
+    return Reply(record, logits=logits, history=history, snapshot=outcome.snapshot)
+
+
+def _add_epoch(
+    job: Job, history: list[dict[str, Any]], epoch: int, loss: float, scores: dict[str, float | None]
+) -> None:
+    row = {"seed": job.run.seed, "epoch": epoch, "loss": loss}
+    history.append(row | {f"val_{name}": score for name, score in scores.items()})
+    if job.callback:
+        try:
+            with torch.random.fork_rng(devices=[]):  # its draws must not change the run
+                job.callback(dict(history[-1]))
+        except Exception as error:
+            raise CallbackFailed(error) from error
 
 
 def rounded(losses: list[float]) -> list[float]:

@@ -32,8 +32,8 @@ class Pool:
 
     remote = False  # whether jobs are pickled
 
-    def __init__(self, memory: float) -> None:
-        self.memory = memory
+    def __init__(self, memory: float, device: str = "cpu") -> None:
+        self.memory, self.device = memory, device
 
     def room(self) -> float:
         """The memory left for a job that starts now; negative if none can start."""
@@ -41,7 +41,7 @@ class Pool:
 
     def submit(self, job: Job | str, claim: float = 0) -> Future:
         future: Future = Future()
-        future.set_result(work(job, "cpu"))
+        future.set_result(work(job, self.device))
         return future
 
     def release(self, future: Future, *, spoilt: bool = False) -> None:
@@ -62,6 +62,12 @@ def open_pool(jobs: int | None, threads: int, device: str, scheduler: str | None
     if jobs is None:
         jobs = default_jobs(threads) if "cpu" in memory else len(memory)
     return Pool(memory["cpu"]) if jobs == 1 and "cpu" in memory else LocalPool(jobs, threads, memory)
+
+
+def pool_in_this_process(device: str) -> Pool:
+    """For jobs that call back. Of several GPUs, it takes the first."""
+    first, memory = next(iter(machine.devices(device).items()))
+    return Pool(memory, first)
 
 
 def default_jobs(threads: int) -> int:
@@ -167,13 +173,13 @@ class DaskPool(Pool):
             self.client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(f"No dask scheduler answers at {address}: {error}") from error
-        self.jobs, self.device = jobs, device
+        self.jobs = jobs
         self.executor = self.client.get_executor(pure=False)
         self.running = 0
         self.client.wait_for_workers(1)
         workers = self.client.scheduler_info()["workers"].values()
         limits = [worker["memory_limit"] or math.inf for worker in workers if device == "cpu"]
-        super().__init__(max(limits, default=math.inf))
+        super().__init__(max(limits, default=math.inf), device)
 
     def room(self) -> float:
         # A few jobs more than there are workers, so that none waits and a growing cluster is fed.

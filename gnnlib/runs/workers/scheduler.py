@@ -2,7 +2,7 @@
 
 import sys
 from bisect import insort
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -16,8 +16,8 @@ from gnnlib.runs.spec import Cell, Run, parse_shard
 from gnnlib.runs.store import Store
 from gnnlib.runs.survey import Survey, identified, stored_statistics
 from gnnlib.runs.workers import machine
-from gnnlib.runs.workers.jobs import Job, Reply
-from gnnlib.runs.workers.pools import Pool, open_pool
+from gnnlib.runs.workers.jobs import CallbackFailed, Job, Reply
+from gnnlib.runs.workers.pools import Pool, open_pool, pool_in_this_process
 
 
 @dataclass(order=True)
@@ -39,6 +39,7 @@ class Grid(ExitStack):
     """Workers and a store. Use it in a `with` block, which stops the workers.
 
     `replies` holds, by key, the outcome of every run attempted so far. None is attempted twice.
+    With a `callback`, runs take place in this process, and those that keep their details pass it each epoch.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Grid(ExitStack):
         device: str = "cpu",
         scheduler: str | None = None,
         shard: str | tuple[int, int] | None = None,
+        callback: Callable[[dict[str, Any]], object] | None = None,
     ) -> None:
         super().__init__()
         for name, value in (("jobs", 1 if jobs is None else jobs), ("threads", threads)):
@@ -58,7 +60,7 @@ class Grid(ExitStack):
         self.store = store if isinstance(store, Store) else Store(store)
         self.threads, self.shard = threads, parse_shard(shard)
         self.replies: dict[str, Reply] = {}
-        self._where = jobs, threads, device, scheduler
+        self._where, self._device, self._on_epoch = (jobs, threads, device, scheduler), device, callback
         self._absent: set[str] = set()
         self._wrong_data: dict[str, str] = {}  # why each such dataset was refused
         self._sizes: dict[str | None, dict] = {}
@@ -67,7 +69,7 @@ class Grid(ExitStack):
     @cached_property
     def pool(self) -> Pool:
         """Opened on first use: a grid that lacks nothing starts no process and writes no file."""
-        pool = open_pool(*self._where)
+        pool = pool_in_this_process(self._device) if self._on_epoch else open_pool(*self._where)
         self.callback(pool.close)
         self.store.check_writable()
         return pool
@@ -107,11 +109,15 @@ class Grid(ExitStack):
             self._absent.add(name)
             print(f"Skipping {name}. {reply.message or 'Only a part of it is at hand.'}", file=sys.stderr)
 
-    def train(self, cells: Iterable[Cell], *, keep_logits: bool = False) -> None:
-        """Train the runs that the store lacks. Logits are not stored, so `keep_logits` trains them all."""
+    def train(self, cells: Iterable[Cell], *, keep_logits: bool = False, keep_details: bool = False) -> None:
+        """Train the runs that the store lacks. Logits and a callback need every run to be trained.
+
+        With `keep_details`, the reply of each run that is trained has its history and a snapshot.
+        """
         cells = identified(cells)
-        self._keep_logits = keep_logits
-        unfinished = [cell for cell in cells if keep_logits or Survey(cell, self.store).lacking(self.shard)]
+        self._keep_logits, self._keep_details = keep_logits, keep_details
+        self._again = keep_logits or (keep_details and self._on_epoch is not None)
+        unfinished = [cell for cell in cells if self._again or Survey(cell, self.store).lacking(self.shard)]
         self._describe(cell.dataset.name for cell in unfinished if cell.dataset.loaded is None)
         self._queue: list[_Queued] = []
         self._open: set[str] = set()  # the keys that are queued or running
@@ -121,7 +127,10 @@ class Grid(ExitStack):
             self._plan(Survey(cell, self.store))
         self._choose()
         if self._queue:
-            self._drain()
+            try:
+                self._drain()
+            except CallbackFailed as failure:
+                raise failure.error from None
         self._report_wrong_data()
 
     def _plan(self, survey: Survey) -> None:
@@ -147,8 +156,7 @@ class Grid(ExitStack):
     def _enqueue(self, survey: Survey, runs: list[Run], first_place: int) -> None:
         refused = []
         for place, run in enumerate(runs, start=first_place):
-            logits_by = survey.cell.metric if self._keep_logits else None
-            if logits_by is None and (survey.finished(run) or run.key in self.replies):
+            if not self._again and (survey.finished(run) or run.key in self.replies):
                 continue
             if run.key in self._open or not survey.in_shard(run, self.shard):
                 continue
@@ -157,7 +165,10 @@ class Grid(ExitStack):
                 refused.append(run_record(run, "out-of-memory", reason=refusal))
                 self.replies[run.key] = Reply(refused[-1], message=refusal)
             else:
+                logits_by = survey.cell.metric if self._keep_logits else None
                 job = Job(run, self.threads, survey.cell.over_budget, logits_by)
+                if self._keep_details:
+                    job = replace(job, details_by=survey.cell.metric, callback=self._on_epoch)
                 insort(self._queue, _Queued((place, run.data.name), job, claim))
                 self._open.add(run.key)
         if refused:
@@ -204,7 +215,7 @@ class Grid(ExitStack):
         run = job.run
         record = current(self.store.find(run.data.name, run.model.name).get(run.key, ()), run.model.revision)
         finished = record is not None and record["state"] == "done"
-        return run.data.name in self._absent or (finished and not job.logits_by)
+        return run.data.name in self._absent or (finished and not self._again)
 
     def _portable(self, job: Job) -> Job:
         """The job in the form that is sent to a worker. Its dataset is pickled once for all jobs."""

@@ -1,0 +1,64 @@
+"""What a trained model reads of a graph, as plain data that its file can hold."""
+
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+import numpy as np
+import scipy.sparse as sp
+
+from gnnlib.data.checksums import checksum, matrix_checksum
+from gnnlib.data.dataset import Dataset, from_arrays, one_hot
+from gnnlib.data.preparation import Preparation
+from gnnlib.errors import InputError
+from gnnlib.graph import Graph
+from gnnlib.sparse import Features, Sparse
+
+
+class Codes(TypedDict):
+    """For each column of a TU folder's node or edge labels: the lowest code, and how many are one-hot."""
+
+    first: list[int]
+    count: list[int]
+
+
+class Inputs(TypedDict):
+    """How the training graph became the model's inputs, so that a new graph can do so in the same way."""
+
+    level: str  # "node" or "graph"
+    features: int
+    degrees: bool  # whether the features are one-hot degrees, the last of which stands for all higher ones
+    edge_inputs: dict[str, int]  # the width of `edge_weight` and of `edge_attr`, if the model reads them
+    preparation: Preparation | None  # if it was trained on tables
+    tu_codes: dict[str, Codes]  # of "node" and "edge", if it was trained on a TU folder that has them
+
+
+def unlabelled(inputs: Inputs, name: str, x: Any, edge_index: Any, **more: Any) -> Dataset:
+    """`from_arrays` for a graph that a model with these `inputs` is to predict."""
+    if x is None and not inputs["degrees"]:
+        raise InputError(f"The nodes have no features, and the model reads {inputs['features']:,}.")
+    return from_arrays(name, x, edge_index, None, **more)
+
+
+def degree_features(dataset: Dataset, width: int) -> sp.csr_array:
+    """Each node's degree, one-hot. The last column also takes every higher degree."""
+    degree = np.diff(dataset.graph().adjacency.indptr)
+    return one_hot(degree.clip(max=width - 1)[:, None], [width])
+
+
+def has_degree_features(dataset: Dataset) -> bool:
+    x = _matrix(dataset.features)
+    is_one_hot = (x != 0).sum() == dataset.num_nodes
+    return bool(is_one_hot and (sp.csr_array(x) != degree_features(dataset, x.shape[1])).nnz == 0)
+
+
+def graph_checksum(x: Features, graph: Graph) -> str:
+    """Tells the training graph from any other by its features and edges. Ids and labels do not count."""
+    return checksum(matrix_checksum(_matrix(x)), matrix_checksum(graph.adjacency), graph.ptr)
+
+
+def edge_widths(edge_inputs: Mapping[str, Any]) -> dict[str, int]:
+    return {name: values.shape[1] if values.ndim == 2 else 1 for name, values in edge_inputs.items()}
+
+
+def _matrix(x: Features) -> np.ndarray | sp.csr_array:
+    return x.scipy() if isinstance(x, Sparse) else x.numpy()

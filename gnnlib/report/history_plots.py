@@ -1,0 +1,33 @@
+"""Learning curves."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from gnnlib.metrics import LABELS
+from gnnlib.report import style
+
+MOST_NAMED = 10  # seeds in a legend
+
+
+def history_figure(history: pd.DataFrame, metric: str, selected: Mapping[int, int]) -> Figure:
+    """The training loss and the validation `metric` of each seed, with a dot at its `selected` epoch."""
+    import matplotlib.pyplot as plt
+
+    figure, (left, right) = style.panel_grid(2, 2, 2.6, layout="constrained")
+    for index, (seed, epoch) in enumerate(selected.items()):
+        run, colour = history[history["seed"] == seed], style.PALETTE[index % len(style.PALETTE)]
+        look = {"color": colour, "marker": "o", "markevery": [epoch - 1], "markeredgecolor": "white"}
+        left.plot("epoch", "loss", data=run, **look, markersize=7, label=f"Seed {seed}")
+        right.plot(run["epoch"], 100 * run[f"val_{metric}"], **look, markersize=7)
+    left.set_ylabel("Training loss")
+    right.set_ylabel(f"{LABELS[metric]} on validation (%)")
+    for ax in (left, right):
+        ax.set_xlabel("Epoch (a dot marks the selected one)")
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    if 0 < len(selected) <= MOST_NAMED:
+        left.legend(ncols=1 + len(selected) // 6)
+    plt.close(figure)  # or a notebook would show it twice
+    return figure

@@ -1,0 +1,1 @@
+"""What training leaves for its user: the result of `fit`, a model that predicts, and its file."""

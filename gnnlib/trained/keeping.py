@@ -1,0 +1,119 @@
+"""From a finished run to a model that can be saved."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from gnnlib import __version__
+from gnnlib.data.dataset import Dataset
+from gnnlib.data.folders import tu_codes
+from gnnlib.data.inputs import Inputs, edge_widths, graph_checksum, has_degree_features
+from gnnlib.models.base import reads_edge_attr
+from gnnlib.models.registry import Settings
+from gnnlib.models.signatures import forward_arguments
+from gnnlib.runs.identity import ModelSpec
+from gnnlib.trained import decisions
+from gnnlib.trained.calibration import calibrate
+from gnnlib.trained.file import FORMAT, About, Contents, Training
+from gnnlib.trained.model import TrainedModel, model_revision
+from gnnlib.trained.network import compute_logits
+from gnnlib.training import Snapshot
+
+ROUNDING = 1e-3  # of the largest logit: another device or batch rounds differently, but by less than this
+
+
+def keep(
+    spec: ModelSpec, dataset: Dataset, settings: Settings, run: Mapping[str, Any], snapshot: Snapshot
+) -> TrainedModel:
+    """The model in `snapshot`, calibrated and scored. `run` has its `key`, `seed` and `selected_by`.
+
+    The scores come from the model as it is rebuilt, so they are those that its predictions will have.
+    """
+    graph = graph_checksum(dataset.features, dataset.graph(settings["symmetrise"]))
+    as_it_is = decisions.Calibration(method="none", scale=1.0, bias=[0.0] * dataset.num_classes)
+    about = About(
+        format=FORMAT,
+        written_by=__version__,
+        model=spec.name,
+        revision=model_revision(spec),
+        settings=settings,
+        options=list(spec.entry.options) if spec.module else [],
+        classes=list(dataset.classes),
+        inputs=_inputs(spec, dataset, settings),
+        training=Training(
+            dataset=dataset.name,
+            graph=graph,
+            key=run["key"],
+            seed=run["seed"],
+            epoch=snapshot.epoch,
+            selected_by=run["selected_by"],
+        ),
+        calibration=as_it_is,
+        decision=decisions.decide(snapshot.offset, as_it_is, {}),
+        scores={},
+        notes=[],
+    )
+    wrapper = "module." if spec.module else ""
+    weights = {name.removeprefix(wrapper): value for name, value in snapshot.weights.items()}
+    contents = Contents(about, weights, snapshot.graph_state, {})
+
+    logits, y, split = (
+        compute_logits(spec, contents, dataset, []),
+        dataset.y.numpy(),
+        dataset.split(run["seed"]),
+    )
+    parts = {"val": split.val.numpy(), "test": split.test.numpy()}
+    val = parts["val"]
+    if np.abs(logits[val] - snapshot.val_logits).max() > ROUNDING * (1 + np.abs(snapshot.val_logits).max()):
+        about["notes"].append(
+            "Rebuilt from its weights, the model does not repeat its run's outputs, so its scores differ "
+            "from the run's. It may draw random numbers in evaluation, or learn values outside its "
+            "state_dict."
+        )
+    calibration = calibrate(
+        logits[val], y[val], _log_prior(settings, y[split.train.numpy()], logits.shape[1])
+    )
+    decision = decisions.decide(snapshot.offset, calibration, {})
+    about["calibration"], about["decision"] = calibration, decision
+    about["scores"] = {
+        part: decisions.score(logits[rows], y[rows], calibration, decision) for part, rows in parts.items()
+    }
+    if dataset.num_classes == 2:
+        contents = replace(contents, rows=_rows(decisions.margins(logits), y, parts))
+    return TrainedModel(spec, contents)
+
+
+def _inputs(spec: ModelSpec, dataset: Dataset, settings: Settings) -> Inputs:
+    graph, preparation = dataset.loaded, dataset.preparation
+    if spec.module:
+        read = list(forward_arguments(spec.module))
+    else:
+        read = ["edge_attr"] if graph.edge_attr is not None and reads_edge_attr(spec.entry, settings) else []
+    return Inputs(
+        level=dataset.level,
+        features=dataset.num_features,
+        degrees=not preparation["columns"] if preparation else has_degree_features(dataset),
+        edge_inputs={name: width for name, width in edge_widths(graph.edge_inputs).items() if name in read},
+        preparation=preparation,
+        tu_codes=tu_codes(dataset.tu_folder) if dataset.tu_folder else {},
+    )
+
+
+def _log_prior(settings: Settings, labels: np.ndarray, n_classes: int) -> np.ndarray:
+    """The training set's class shares, if the loss has taken them out of the logits."""
+    if settings["loss"] not in ("weighted", "balanced-softmax"):
+        return np.zeros(n_classes)
+    return np.log(np.bincount(labels, minlength=n_classes).clip(min=1) / len(labels))
+
+
+def _rows(margin: np.ndarray, y: np.ndarray, parts: dict[str, np.ndarray]) -> dict[str, torch.Tensor]:
+    """Sorted by margin, so that a row cannot be traced to its node by its place."""
+    found = {}
+    for part, rows in parts.items():
+        ranked = rows[np.argsort(margin[rows], kind="stable")]
+        found[f"{part}_margin"] = torch.from_numpy(margin[ranked])
+        found[f"{part}_label"] = torch.from_numpy(y[ranked].astype(np.uint8))
+    return found
