@@ -223,7 +223,7 @@ def _comparison(cells: Mapping[str, list[Cell]], store: Store, notes: list[str])
     for name, own in cells.items():
         results, metric = collect(own, store=store.root), own[0].metric
         counts = [len(cell.configs) for cell in own]
-        chosen = [cell.configs[Survey(cell, store).chosen] for cell in own]
+        chosen = pd.Series([cell.configs[Survey(cell, store).chosen] for cell in own])
         states.append(results.cells.assign(dataset=name, metric=metric, candidates=counts, settings=chosen))
         runs.append(choose(results.runs, metric).assign(dataset=name))
     labels = {name: info.label for name, info in DATASETS.items()}

@@ -148,8 +148,9 @@ def _ablation(
 
 
 def timed_settings(model: str, dataset: str) -> Settings:
-    """The settings whose cost Table 4 and Figure 4 give: the recipe's, at width 64."""
-    return recipe_settings(model_entry(model), dataset, "node", "gapformer", {"hidden": 64})
+    """The settings whose cost Table 4 and Figure 4 give: the recipe's, with any `hidden` at 64."""
+    settings = partial(recipe_settings, model_entry(model), dataset, "node", "gapformer")
+    return settings({"hidden": 64}) if "hidden" in settings() else settings()
 
 
 def timed_epochs(model: str, dataset: str, profile: str) -> int | None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib
+import inspect
 import os
 import sys
 from collections.abc import Iterable
@@ -14,8 +15,10 @@ from gnnlib.errors import InputError, match_name
 from gnnlib.models.registry import BOTH, MODELS, Entry, Footprint
 from gnnlib.models.settings import TRAINING_REVISION
 from gnnlib.models.signatures import constructor_options, forward_arguments
-from gnnlib.runs.fingerprint import fingerprint
+from gnnlib.runs.fingerprint import fingerprint, is_library, reached
 from gnnlib.runs.reloading import Stamps, current_class, refresh, stamps
+
+PYG_HOOKS = ("message", "aggregate", "message_and_aggregate", "update", "edge_update")
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,23 @@ def identify(model: str | type | ModelSpec) -> ModelSpec:
     name = str(ClassName.of(module))
     path = name.replace(":", ".")
     entry = Entry(module.__name__, path, constructor_options(module), {}, BOTH, Footprint(edge=2), own=True)
-    return ModelSpec(name, entry, [TRAINING_REVISION, fingerprint(module)], module, stamps(module))
+    revision = fingerprint(module) + _argument_names(module)
+    return ModelSpec(name, entry, [TRAINING_REVISION, revision], module, stamps(module))
+
+
+def _argument_names(module: Any) -> str:
+    """A suffix for the fingerprint, which misses a renamed argument, if any argument is filled by name.
+
+    To PyG, `message(x_j)` and `message(x_i)` are different models with the same compiled code.
+    """
+    hers = [
+        each for each in reached(module) if inspect.isfunction(each) and not is_library(each.__module__ or "")
+    ]
+    names = [list(inspect.signature(each).parameters) for each in hers if each.__name__ in PYG_HOOKS]
+    inputs = list(forward_arguments(module))
+    if module.forward in hers and inputs not in (["x"], ["x", "edge_index"]):
+        names.append(inputs)
+    return "~" + hashlib.sha256(repr(names).encode()).hexdigest()[:6] if names else ""
 
 
 def model_entry(model: str | type | ModelSpec) -> str | Entry:

@@ -14,7 +14,7 @@ from gnnlib.errors import InputError, MissingDataError, WrongDataError
 from gnnlib.metrics import scores
 from gnnlib.models.settings import NEUTRAL
 from gnnlib.runs.identity import ModelSpec, Source, identify, matched
-from gnnlib.runs.records import Record, pack, selection
+from gnnlib.runs.records import Record, current, pack, selection
 from gnnlib.runs.spec import Run, run_key
 from gnnlib.runs.store import Store
 from gnnlib.runs.workers import machine
@@ -113,7 +113,7 @@ def _recall(record: Record) -> tuple[Run, Dataset]:
     if not model.module and model.revision != record["revision"]:
         raise Unverifiable(f"the records of {model.name} are stale")
     model, source = _data_of(record, model)
-    if model.revision != record["revision"]:
+    if not current([record], model.revision):
         raise Unverifiable(f"the records of {model.name} are stale")
     dataset = source.loaded
     run = Run(model, source, NEUTRAL | record["settings"], record["seed"])

@@ -15,8 +15,10 @@ from gnnlib.data.catalog import DATASETS
 from gnnlib.errors import InputError, MissingDataError
 from gnnlib.graph import Graph
 from gnnlib.models.external import build_external
+from gnnlib.models.settings import TRAINING_REVISION
 from gnnlib.papers.recipes import recipe_settings
 from gnnlib.runs.collect import collect
+from gnnlib.runs.fingerprint import fingerprint
 from gnnlib.runs.identity import identify, locate, matched, model_entry
 from gnnlib.runs.spec import Cell
 from gnnlib.runs.store import Store
@@ -215,7 +217,9 @@ def test_a_record_from_before_edge_attr_was_passed_is_stale_only_where_the_data_
         cells, made, old = [Cell(model, data, (settings,), 1)], tmp_path / "made", tmp_path / "old"
         collect(cells, train=True, store=made, jobs=1)
         # Release 0.1.0 stored the fingerprint alone as the revision.
-        Store(old).add(record | {"revision": identify(model).revision} for record in stored_runs(made))
+        Store(old).add(
+            record | {"revision": [TRAINING_REVISION, fingerprint(model)]} for record in stored_runs(made)
+        )
         found = collect(cells, store=old).cells["state"][0]
         shutil.rmtree(made)
         shutil.rmtree(old)

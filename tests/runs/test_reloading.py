@@ -36,6 +36,21 @@ def make():
             return super().forward(x, edge_index) * 5
     return Made
 """
+PASSING = """
+from torch_geometric.nn import MessagePassing
+
+class Passing(MessagePassing):
+    def __init__(self, d_in, d_out):
+        super().__init__()
+        self.head = torch.nn.Linear(d_in, d_out)
+
+    def forward(self, x, edge_index):
+        return self.head(self.propagate(edge_index, x=x))
+
+    def message(self, x_j):
+        return x_j
+
+"""
 PARTS = "SCALE = 2\n\ndef squash(x):\n    return x * 4\n"
 IN_A_CELL = """
 import torch
@@ -138,6 +153,23 @@ def test_a_broken_edit_is_an_error_until_it_is_mended(edit, before, after, messa
     assert identify(spec.module).revision == spec.revision
 
 
+def test_an_argument_that_pyg_fills_by_name_counts_as_an_edit(edit, tmp_path):
+    def losses():
+        gnnlib.fit("her_model:Passing", "demo", runs=1, epochs=2, store=tmp_path)
+        return {tuple(record["losses"]) for record in stored_runs(tmp_path)}
+
+    edit("her_model", "def make", PASSING + "def make")
+    assert len(losses()) == 1
+    edit("her_model", "x_j", "x_i")
+    assert len(losses()) == 2
+
+
+def test_so_does_an_input_of_forward():
+    source = IN_A_CELL.replace("edge_index", "edge_index, edge_weight=None, batch=None")
+    swapped = source.replace("edge_weight=None, batch", "batch=None, edge_weight")
+    assert identify(in_a_cell(source)).revision != identify(in_a_cell(swapped)).revision
+
+
 def test_a_class_that_is_added_to_the_file_is_found(edit):
     identify("her_model:Net")
     edit("her_model", "def make", "class Other(Net): pass\n\ndef make")
@@ -178,6 +210,7 @@ def test_a_class_joins_every_grid():
     models = parse("models", ["gcn", net], None)
     for grid in (gapformer.NOTEBOOKS | pitfalls.NOTEBOOKS | beyond.NOTEBOOKS).values():
         assert net in {identify(each.model).module for each in grid(models=models)}
+    assert "hidden" not in gapformer.timed_settings(gapformer.node_models([net], ())[0], "texas")
     assert parse("models", net, None) == [net]
     with pytest.raises(InputError, match="both called __main__:Net"):
         gapformer.table3(models=[net, in_a_cell(IN_A_CELL.replace("(x)", "(-x)"))])
