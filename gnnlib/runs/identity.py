@@ -114,15 +114,17 @@ def matched(model: ModelSpec, data: Source) -> tuple[ModelSpec, Source]:
     reads = forward_arguments(model.module) if model.module else {}
     if data.loaded is None:
         has_features = data.name in DATASETS and DATASETS[data.name].edge_features
+        has_graphs = data.name in DATASETS and DATASETS[data.name].level == "graph"
     else:
         dataset, graph = data.loaded, data.loaded.loaded
-        has_features = graph.edge_attr is not None
+        has_features, has_graphs = graph.edge_attr is not None, dataset.level == "graph"
         if graph.edge_data:
             read = [name for name in graph.edge_data if name in reads]
             data = replace(data, checksum=_joined(dataset, read), copy=_joined(dataset, graph.edge_data))
-    if has_features and "edge_attr" in reads:
-        # Version 0.1.0 had these features in the checksum but never passed them, so its records are stale.
-        model = replace(model, revision=[*model.revision[:-1], f"{model.revision[-1]}+edge_attr"])
+    # Version 0.1.0 had these in the checksum but never passed them, so its records are stale.
+    for name, present in (("edge_attr", has_features), ("batch", has_graphs)):
+        if present and name in reads:
+            model = replace(model, revision=[*model.revision[:-1], f"{model.revision[-1]}+{name}"])
     return model, data
 
 

@@ -232,6 +232,16 @@ def test_a_record_from_before_edge_attr_was_passed_is_stale_only_where_the_data_
     ]
 
 
+def test_a_model_that_reads_batch_has_a_new_revision_on_graph_tasks_alone():
+    class Batched(torch.nn.Linear):
+        def forward(self, x, edge_index, batch=None):
+            return super().forward(x)
+
+    spec = identify(Batched)
+    changed = [name for name in DATASETS if matched(spec, locate(name))[0] != spec]
+    assert changed == ["ogbg-molhiv", "cox2", "collab"]
+
+
 def test_of_the_named_datasets_only_molhiv_changes_the_revision():
     spec = identify(Bonds)
     assert [name for name in DATASETS if matched(spec, locate(name))[0] != spec] == ["ogbg-molhiv"]
