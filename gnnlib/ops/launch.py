@@ -32,7 +32,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     # numba's disk cache watches one file, and would not notice a change to the vector type.
     source = Path(function.__code__.co_filename).read_bytes()
     function.__qualname__ += "_" + hashlib.sha256(_SIMD + source).hexdigest()[:8]
-    compiled_kernel = numba.njit(function, **_BARE, nogil=True)
+    compiled_kernel: Any = numba.njit(function, **_BARE, nogil=True)
     with suppress(RuntimeError):  # numba found no folder that it may write to
         compiled_kernel._cache = _OptionalCache(function)
     return compiled_kernel
