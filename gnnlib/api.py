@@ -77,12 +77,12 @@ def fit(
     if predictions is not None:
         check_writable(Path(predictions), "the predictions", source.origin or ())
     if save is not None:
-        check_writable(Path(save), "the model", [predictions, *(source.origin or ())])
+        check_writable(Path(save).expanduser(), "the model", [predictions, *(source.origin or ())])
     if callback is not None and not (callable(callback) and jobs in (None, 1)):
         raise InputError("A callback is a function that is called in this process, so jobs must be 1.")
 
     jobs = 1 if jobs is None and _is_quick([cell]) else jobs
-    where = {"jobs": jobs, "threads": threads, "device": device}
+    where: dict[str, Any] = {"jobs": jobs, "threads": threads, "device": device}
     with Grid(store or SCRATCH_STORE, **where, callback=callback) as grid:
         if len(configs) > 1:
             grid.train([replace(cell, runs=len(cell.search_seeds))])

@@ -100,7 +100,8 @@ def folder_notes(folder: Path, layout: str, level: str) -> list[str]:
 def read_tu(name: str, folder: Path, new: Inputs | None = None) -> Dataset:
     """As PyG's `TUDataset`: one-hot node and edge labels, or attributes where there are no labels."""
     prefix = next(folder.glob("*_A.txt")).name.removesuffix("A.txt")
-    known, notes = new["tu_codes"] if new else {}, []
+    known = new["tu_codes"] if new else {}
+    notes: list[str] = []
 
     def table(part: str, dtype: type = np.int32) -> np.ndarray:
         return read_table(folder / f"{prefix}{part}.txt", dtype)

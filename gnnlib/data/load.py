@@ -176,12 +176,13 @@ def _read(name: str, layout: str, path: Path, **options: Any) -> Dataset:
     else:
         from gnnlib.data import folders
 
-        reader = {
+        readers: dict[str, Callable[..., Dataset]] = {
             "heterophilous": folders.read_npz,
             "tu": folders.read_tu,
             "ogb": folders.read_ogb,
             "ogb-structure": folders.read_ogb_structure,
-        }[layout]
+        }
+        reader = readers[layout]
     try:
         return reader(name, path, **options)
     except (MemoryError, ImportError):

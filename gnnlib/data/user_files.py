@@ -49,7 +49,9 @@ def write_frames(path: Path, frames: Iterable[pd.DataFrame]) -> None:
             gzip.GzipFile(path.name, "wb", fileobj=raw) if path.suffix == ".gz" else nullcontext(raw) as file,
         ):
             for written, frame in enumerate(frames):
-                texts = {name: frame[name].map(as_cell) for name in frame.select_dtypes(exclude="number")}
+                texts = {
+                    str(name): frame[name].map(as_cell) for name in frame.select_dtypes(exclude="number")
+                }
                 safe = frame.assign(**texts)
                 safe.to_csv(file, mode="wb", header=not written, index=False, lineterminator="\n")
     except OSError as error:

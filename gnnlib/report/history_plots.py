@@ -19,9 +19,9 @@ def history_figure(history: pd.DataFrame, metric: str, selected: Mapping[int, in
     figure, (left, right) = style.panel_grid(2, 2, 2.6, layout="constrained")
     for index, (seed, epoch) in enumerate(selected.items()):
         run, colour = history[history["seed"] == seed], style.PALETTE[index % len(style.PALETTE)]
-        look = {"color": colour, "marker": "o", "markevery": [epoch - 1], "markeredgecolor": "white"}
-        left.plot("epoch", "loss", data=run, **look, markersize=7, label=f"Seed {seed}")
-        right.plot(run["epoch"], 100 * run[f"val_{metric}"], **look, markersize=7)
+        for ax, values in [(left, run["loss"]), (right, 100 * run[f"val_{metric}"])]:
+            ax.plot(run["epoch"], values, color=colour, label=f"Seed {seed}")
+            ax.scatter(epoch, values.iloc[epoch - 1], color=colour, edgecolors="white", s=50, zorder=3)
     left.set_ylabel("Training loss")
     right.set_ylabel(f"{LABELS[metric]} on validation (%)")
     for ax in (left, right):

@@ -111,7 +111,7 @@ class TrainedModel:
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file, which `gnnlib.load_model` opens."""
-        file.write(Path(path), self._current())
+        file.write(Path(path).expanduser(), self._current())
 
     def to_json(self) -> dict[str, Any]:
         """The description that its file holds, as plain data."""

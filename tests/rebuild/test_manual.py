@@ -69,9 +69,11 @@ def test_the_readmes_python_runs(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out.lower().count("balanced accuracy") >= 2
 
 
-@pytest.mark.parametrize("command", re.findall(r"^gnnlib (.*examples/.*)$", README, re.MULTILINE))
-def test_the_readmes_commands_run_on_the_examples(command, tmp_path, monkeypatch):
+def test_the_readmes_commands_run_on_the_examples(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    result = CliRunner().invoke(main, shlex.split(command, comments=True))
-    assert (result.exit_code, "balanced accuracy" in result.output.lower()) == (0, True), result.output
+    commands = re.findall(r"^gnnlib (.*examples/.*)$", README, re.MULTILINE)
+    assert commands
+    for command in commands:
+        result = CliRunner().invoke(main, shlex.split(command, comments=True))
+        assert (result.exit_code, "balanced accuracy" in result.output.lower()) == (0, True), result.output

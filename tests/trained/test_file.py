@@ -13,6 +13,10 @@ from saved_support import tables
 
 import gnnlib
 from gnnlib.errors import InputError
+from gnnlib.models.base import build
+from gnnlib.models.registry import MODELS
+from gnnlib.models.settings import NEUTRAL
+from gnnlib.runs.spec import digest
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "models"
 BINARY = FIXTURES / "format1-sage.safetensors"
@@ -36,6 +40,19 @@ def test_a_saved_model_still_predicts_what_it_did(name, capsys):
     expected = pd.read_csv(FIXTURES / f"{name}.csv", dtype={"id": str})
     found = model.predict(tables())[: len(expected)]
     pd.testing.assert_frame_equal(found, expected, atol=1e-4, check_dtype=False)
+
+
+def weights_digest(name, options):
+    """Of the names and shapes of a model's weights."""
+    weights = build(MODELS[name], NEUTRAL | options, 6, 2, 3).state_dict()
+    return digest({key: list(value.shape) for key, value in weights.items()})
+
+
+def test_every_model_keeps_the_names_and_shapes_of_its_weights():
+    """A model that fails this can no longer load the files that users have saved of it."""
+    lines = (FIXTURES / "weights.jsonl").read_text().splitlines()
+    saved = [json.loads(line) for line in lines]
+    assert [name for name, options, expected in saved if weights_digest(name, options) != expected] == []
 
 
 def test_its_threshold_can_be_moved_and_saved_again(tmp_path):

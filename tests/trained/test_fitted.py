@@ -21,12 +21,12 @@ def test_the_history_peaks_at_the_selected_epoch_and_is_drawn(tmp_path):
     assert best[["epoch", "val_auroc"]].values.tolist() == runs[["epoch", "val_auroc"]].values.tolist()
     record = min(stored_runs(tmp_path / "store"), key=lambda record: record["seed"])
     assert history["loss"][:5].tolist() == pytest.approx(record["losses"])
-    line = result.plot_history().axes[1].lines[1]
-    assert line.get_ydata()[line.get_markevery()] == pytest.approx([100 * runs["val_auroc"][1]])
+    dot = result.plot_history().axes[1].collections[1].get_offsets()[0]
+    assert dot.tolist() == pytest.approx([runs["epoch"][1], 100 * runs["val_auroc"][1]])
 
 
 def test_cached_runs_give_the_same_history_and_model_and_the_store_stays(tmp_path, capsys):
-    first = fit("gcn", graph(), tmp_path, runs=3)
+    first = fit("gcn", graph(), tmp_path, runs=3, jobs=2)  # so that these come back from workers
     expected = first.history, first.trained().predict(graph())
     assert "train again" not in capsys.readouterr().err
     stored, again = contents(tmp_path / "store"), fit("gcn", graph(), tmp_path, runs=3)

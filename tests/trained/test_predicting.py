@@ -209,3 +209,19 @@ def test_from_files_to_predictions_on_the_command_line(tmp_path, monkeypatch):
     ]:
         refused = command(*words)
         assert (refused.exit_code, message in refused.stderr) == (2, True), refused.output
+
+
+def test_an_ogb_folder_of_graphs_needs_no_labels(tmp_path):
+    model, new = fit("gcn", molecules(), tmp_path, epochs=2).trained(), molecules(3, seed=1, labelled=False)
+    parts = {
+        "edge": torch.cat([each.edge_index.T for each in new]),
+        "node-feat": torch.cat([each.x for each in new]),
+        "num-node-list": [each.num_nodes for each in new],
+        "num-edge-list": [each.num_edges for each in new],
+    }
+    (tmp_path / "new/raw").mkdir(parents=True)
+    for name, values in parts.items():
+        pd.DataFrame(np.asarray(values)).to_csv(
+            tmp_path / f"new/raw/{name}.csv.gz", header=False, index=False
+        )
+    np.testing.assert_allclose(shares(model.predict(tmp_path / "new")), shares(model.predict(new)), atol=1e-5)
