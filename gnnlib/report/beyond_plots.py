@@ -68,17 +68,19 @@ def plot_trade(trades: pd.DataFrame, remedies: Sequence[str], *, ax: Axes) -> Ax
     return ax
 
 
-def plot_reach(curves: pd.DataFrame, models: Mapping[str, str], *, ax: Axes) -> Axes:
-    """Each `model`'s `mean` accuracy and its `sd` against `distance`.
+def plot_reach(scores: pd.DataFrame, models: Mapping[str, str], *, ax: Axes) -> Axes:
+    """Each `model`'s mean `accuracy` against `distance`, over a faint line for each `seed`.
 
     `models` gives the registry name whose look a model takes. One that is not there is drawn in black.
     """
-    if curves.empty:
+    if scores.empty:
         return say_empty(ax, "not run")
-    for place, (model, rows) in enumerate(curves.groupby("model", sort=False)):
+    for place, (model, rows) in enumerate(scores.groupby("model", sort=False)):
         look = model_style(models[str(model)]) if model in models else {"color": BLACK, "marker": "D"}
-        shift = 0.06 * (place - curves["model"].nunique() // 2)  # equal scores would hide each other
-        ax.errorbar(rows["distance"] + shift, rows["mean"], rows["sd"], **look | {"label": model})
-    ax.set(xticks=curves["distance"].unique(), xlabel="Hops to the nearest marked node", ylim=(0, 104))
+        runs = rows.pivot(index="distance", columns="seed", values="accuracy")
+        shift = 0.06 * (place - scores["model"].nunique() // 2)  # equal scores would hide each other
+        ax.plot(runs.index + shift, runs, color=look["color"], linewidth=0.6, alpha=0.35)
+        ax.plot(runs.index + shift, runs.mean(axis=1), zorder=3, **look | {"label": model})
+    ax.set(xticks=scores["distance"].unique(), xlabel="Hops to the nearest marked node", ylim=(0, 104))
     ax.grid(axis="y")
     return ax

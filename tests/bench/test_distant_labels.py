@@ -1,4 +1,6 @@
-"""The constructed task has the labels that it describes, and its models the reach."""
+"""The constructed task is as the notebook describes it, and its records match the code."""
+
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,7 +8,9 @@ import torch
 from scipy.sparse.csgraph import floyd_warshall
 from torch_geometric.utils import to_dense_adj
 
-from gnnlib.bench.distant_labels import COLOURS, FARTHEST, NODES, Net, trees
+from gnnlib.bench import distant_labels
+from gnnlib.bench.distant_labels import COLOURS, EPOCHS, FARTHEST, LAYERS, NODES, REVISION, Net, trees
+from gnnlib.runs.measure import measurement
 
 
 @pytest.mark.parametrize("marks", [1, 2])
@@ -34,3 +38,15 @@ def test_a_model_sees_as_far_as_the_notebook_says(model, reach):
     data.x.requires_grad_()
     Net(model)(data)[0, 0].backward()
     assert hops[:NODES].max() > reach == hops[data.x.grad.any(1).numpy()].max()
+
+
+@pytest.mark.parametrize("model", LAYERS)
+def test_the_committed_runs_start_as_todays_code_does(model, monkeypatch):
+    params = {"model": model, "marks": 2, "seed": 0, "epochs": EPOCHS, "revision": REVISION}
+    record = measurement("distant-labels", params, dict, store=Path(__file__).parents[2] / "results")
+    # The first three batches are drawn first, so they are the same however many trees follow.
+    for name, few in {"BATCHES": 3, "VAL_TREES": 20, "TEST_TREES": 20}.items():
+        monkeypatch.setattr(distant_labels, name, few)
+    monkeypatch.setattr(distant_labels, "_splits", distant_labels._splits.__wrapped__)
+    losses = distant_labels.run(model, marks=2, seed=0, epochs=1)["losses"]
+    assert losses == pytest.approx(record["values"]["losses"], rel=2e-3), "Raise REVISION, and train again."
