@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,11 +15,13 @@ from gnnlib.data.catalog import DATASETS
 from gnnlib.data.checksums import checksum
 from gnnlib.data.dataset import Dataset, default_metric
 from gnnlib.data.download import fetch
-from gnnlib.data.inputs import Inputs
 from gnnlib.data.sources import SOURCES
 from gnnlib.errors import InputError, WrongDataError, match_name
 from gnnlib.graph import Graph
 from gnnlib.sparse import Sparse
+
+if TYPE_CHECKING:  # it would import pandas, which takes longer than a cached load
+    from gnnlib.data.inputs import Inputs
 
 PYG_LAYOUTS = ("planetoid", "webkb", "actor", "npz")
 CACHE_REVISION = 1  # raise it when a reader or the cached form changes
@@ -52,7 +54,7 @@ def load_dataset(source: Any) -> Dataset:
     return _load_named(match_name(source, DATASETS, "dataset"))  # raises, with the choices
 
 
-def load_unlabelled(source: Any, inputs: Inputs) -> Dataset | None:
+def load_unlabelled(source: Any, inputs: "Inputs") -> Dataset | None:
     """Read a PyG object, an .npz file or a TU or OGB folder for a trained model. It needs no labels.
 
     The result is None for a named dataset and for one that is loaded, which have their labels anyway.
