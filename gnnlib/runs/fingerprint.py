@@ -11,7 +11,7 @@ import inspect
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -70,6 +70,8 @@ class _Walk:
             yield from self.parts(value.__func__)
         elif isinstance(value, property):
             yield from self.parts(value.fget)
+        elif isinstance(value, cached_property):
+            yield from self.parts(value.func)
         elif isinstance(value, partial):
             yield from self.parts((value.func, value.args, value.keywords))
         elif isinstance(value, ModuleType):
@@ -82,7 +84,7 @@ class _Walk:
         elif isinstance(value, FunctionType) and self.is_users(value.__module__):
             yield from self.function_parts(inspect.unwrap(value))
         elif isinstance(value, type) or inspect.isroutine(value):
-            name = f"{getattr(value, '__module__', '')}.{value.__name__}"
+            name = f"{getattr(value, '__module__', '')}.{getattr(value, '__name__', type(value).__name__)}"
             yield RELEASED_AS.get(name, name)
         else:
             yield from self.parts(type(value))

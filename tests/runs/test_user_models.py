@@ -1,5 +1,6 @@
 """A user's own model: in a notebook cell, in a file, and in the manual."""
 
+import functools
 import json
 import os
 import re
@@ -16,6 +17,7 @@ import gnnlib as library
 from gnnlib.api import TrainingError
 from gnnlib.errors import InputError
 from gnnlib.runs.collect import collect
+from gnnlib.runs.fingerprint import fingerprint
 from gnnlib.runs.identity import identify
 
 SOURCE = """
@@ -179,3 +181,15 @@ def test_a_cells_class_and_a_graph_in_memory_reach_workers_and_a_run_that_kills_
     apart, here = (library.fit(net, data, epochs=3, jobs=jobs, store=tmp_path / str(jobs)) for jobs in (2, 1))
     assert list(apart.runs["state"]) == ["done", "failed", "done"] and "died twice" in apart.failures[0]
     assert apart.runs.loc[[0, 2], "test_macro_f1"].equals(here.runs.loc[[0, 2], "test_macro_f1"])
+
+
+def test_a_cached_property_counts_in_the_fingerprint():
+    def model_with(scale):
+        class Net(torch.nn.Linear):
+            @functools.cached_property
+            def factor(self):
+                return scale
+
+        return Net
+
+    assert fingerprint(model_with(1)) == fingerprint(model_with(1)) != fingerprint(model_with(2))
