@@ -6,7 +6,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 # The extras of pyproject.toml that this command needs.
 extras=notebooks
 for word in "$@"; do
-    case $word in --test | --site) extras="$extras,${word#--}" ;; esac
+    if [ "$word" = --test ]; then extras=notebooks,test; fi
 done
 
 # Prints the requirements that the Python $1 does not meet, among gnnlib's own and those of the extras $2.

@@ -128,7 +128,7 @@ def compare(
 
     `data` is a dataset or a list of them. Models, datasets and keywords are as `fit` takes them, and the two
     share their records. A setting, or a name in `search`, goes to the models that have it. An option of a
-    user's model goes to hers alone, unless it is `hidden`, `layers` or `dropout`.
+    user's model goes to that model alone, unless it is `hidden`, `layers` or `dropout`.
 
     The result has `scores` and `differences`, two DataFrames, and `to_latex()`. A model that crashes,
     diverges or does not fit in memory gets a cell that says so.

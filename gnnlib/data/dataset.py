@@ -195,7 +195,7 @@ class Dataset:
 
     @cached_property
     def train_mask(self) -> Tensor:
-        """Of split 0, as are `val_mask` and `test_mask`."""
+        """The training set of split 0. `val_mask` and `test_mask` are of that split too."""
         return self._mask(self.split(0).train)
 
     @cached_property
@@ -324,7 +324,7 @@ def default_metric(dataset: Dataset) -> str:
 
 
 def one_hot(codes: np.ndarray, widths: Sequence[int] | np.ndarray) -> sp.csr_array:
-    """Each column of `codes` one-hot, side by side. Times a weight, this is a sum of embeddings."""
+    """One-hot encodings of the columns of `codes`, side by side. Column j has `widths[j]` values."""
     columns = (codes + np.cumsum(widths) - widths).astype(np.int32).ravel()
     indptr = np.arange(len(codes) + 1, dtype=np.int32) * codes.shape[1]
     return sp.csr_array((np.ones(len(columns), np.float32), columns, indptr), (len(codes), int(sum(widths))))

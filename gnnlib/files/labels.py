@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterable, Mapping
 from gnnlib.errors import InputError
 from gnnlib.files.tabular import MISSING, listed, plain
 
-LABEL_COLUMNS = ("label", "y_true", "target")
 MAX_CLASSES = 10_000
 SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -72,7 +71,7 @@ def label_doubts(classes: Collection[str]) -> list[str]:
 
 
 def spelt_alike(names: Iterable[str]) -> list[str]:
-    """Those that differ only in case, width or a full stop. They are not merged: `A` and `a` may be meant."""
+    """The names that differ only in case, width or a full stop. They stay apart, as both may be meant."""
     spellings: dict[str, list[str]] = {}
     for name in names:
         spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), []).append(name)

@@ -87,12 +87,13 @@ class Gapformer(Model):
         def given(*names: str) -> dict[str, Any]:
             return {name: checked[name] for name in names}
 
-        hidden, self.dropout, self.encoding = checked["hidden"], checked["dropout"], checked["encoding"]
+        hidden, self.encoding = checked["hidden"], checked["encoding"]
         self.d_in, self.readout = d_in, readout if readout == "none" else checked["readout"]
         self.embed = ops.Linear(d_in, hidden)
         if self.encoding != "none":
             self.needs = ((self.encoding, checked["encoding_size"]),)
             self.locate = ops.Linear(checked["encoding_size"], hidden, bias=False)
+        self.drop = ops.Finish(hidden, dropout=checked["dropout"])
         attention = given("heads", "beta", "scope", "pooling", "tokens", "clusters", "rings", "hops")
         rest = given("dropout", "layer_norm", "post_norm", "residual", "feed_forward")
         self.layers = nn.ModuleList(
@@ -127,7 +128,7 @@ class Gapformer(Model):
         if self.needs:
             positions = graph.encoding(*self.needs[0]).to(self.locate.weight.dtype)
             h = self.locate(flip_signs(positions, self.training and self.encoding == "laplacian")).add_(h)
-        h = ops.dropout(h, self.dropout, self.training)
+        h = self.drop(h)
         for layer in list(self.layers)[:-1]:
             h = layer(h, graph)
         return h

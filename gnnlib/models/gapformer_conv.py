@@ -43,6 +43,7 @@ class GapformerConv(MessagePassing):
         z_i     = softmax(q_i K_N(i)ᵀ / √d) V_N(i)             Eq. 8
         out_i   = (h_i + β z_i) W_O + b                        Eq. 9, with the heads joined
 
+    The equations are those of Liu et al., 2023, https://doi.org/10.24963/ijcai.2023/244.
     Edges are taken as given: N(i) holds the sources of the edges into i, and i itself only by a self-loop.
 
     Args:

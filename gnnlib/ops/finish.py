@@ -50,7 +50,8 @@ class Finish(nn.Module):
         if rows is not None and rows.shape != z.shape[:-1]:
             raise ValueError(f"Expected {len(z)} rows, not {tuple(rows.shape)}.")
         if z.ndim != 2:
-            return self(z.flatten(0, -2), None if residual is None else residual.flatten(0, -2)).view(z.shape)
+            residual = None if residual is None else residual.flatten(0, -2)
+            return self(z.flatten(0, -2), residual, None if rows is None else rows.flatten()).view(z.shape)
         norm, mask = self.norm, _draw(self.p) if self.training and self.p else KEEP_ALL
         gain, bias = (None, None) if isinstance(norm, nn.Identity) else (norm.weight, norm.bias)
         if compiled(z) and z.numel() and all(t is None or t.dtype == z.dtype for t in (gain, residual)):

@@ -29,7 +29,9 @@ class Linear(nn.Module):
         super().__init__()
         bound = math.sqrt(6 / (d_in + d_out) if glorot else 1 / d_in)
         self.weight = nn.Parameter(torch.empty(d_in, d_out).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.empty(d_out).uniform_(-bound, bound) * (not glorot)) if bias else None
+        self.bias = nn.Parameter(torch.empty(d_out).uniform_(-bound, bound)) if bias else None
+        if glorot and self.bias is not None:
+            nn.init.zeros_(self.bias)  # it is still drawn, since later draws must not shift
 
     def forward(self, x: Features) -> Tensor:
         return linear(x, self.weight, self.bias)
@@ -46,7 +48,10 @@ def linear(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return linear(x.reshape(-1, x.shape[-1]), weight, bias).view(*x.shape[:-1], weight.shape[1])
     (rows, depth), d_in, d_out = x.shape, weight.shape[0], weight.shape[-1]
     pays = rows * (d_in + d_out) >= SMALL and (OWN_PRODUCT or d_out <= NARROW)
-    if pays and x.is_cpu and x.dtype == weight.dtype == torch.float32 and depth == d_in:
+    # The kernel checks no bounds, so torch gets whatever needs broadcasting or deserves an error.
+    plain_bias = bias is None or (bias.shape == (d_out,) and bias.dtype == x.dtype)
+    fits = weight.shape == (depth, d_out) and plain_bias
+    if pays and fits and x.is_cpu and x.dtype == weight.dtype == torch.float32:
         return _Product.apply(x, weight, bias)
     return x @ weight if bias is None else torch.addmm(bias, x, weight)
 

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from gnnlib.data.catalog import DATASETS
+from gnnlib.display import counted
 from gnnlib.errors import InputError, match_name
 from gnnlib.models.registry import MODELS
 from gnnlib.papers.recipes import recipe_settings
@@ -60,7 +61,7 @@ def make_cell(
 
     ours, theirs = candidates(plan), candidates(paper)
     searched = plan.search_runs if len(ours) > 1 and (plan.search_runs or plan.runs) < plan.runs else None
-    departures = [f"{_count(plan.runs)}, not {paper.runs}"] if plan.runs != paper.runs else []
+    departures = [f"{counted(plan.runs, 'run')}, not {paper.runs}"] if plan.runs != paper.runs else []
     for key in defaults:
         used, wanted = (sorted({settings[key] for settings in each}, key=_order) for each in (ours, theirs))
         if used != wanted and key == "epochs":
@@ -68,7 +69,7 @@ def make_cell(
         elif used != wanted:
             departures.append(f"{key} {_among(used)}, not {_among(wanted)}")
     if searched and searched != paper.search_runs:
-        departures.append(f"settings chosen on the first {_count(searched)}")
+        departures.append(f"settings chosen on the first {counted(searched, 'run')}")
     if recipe.startswith("gapformer") and dataset in ("ogbn-arxiv", "ogbn-arxiv-structure"):
         departures.append("OGB's split by year, not a random one")
     return Cell(
@@ -129,10 +130,6 @@ def level_of(dataset: str) -> str:
 
 def _order(value: Any) -> Any:
     return (value is None, value)
-
-
-def _count(runs: int) -> str:
-    return "1 run" if runs == 1 else f"{runs} runs"
 
 
 def _among(values: Sequence[Any]) -> str:

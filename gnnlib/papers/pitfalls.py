@@ -72,7 +72,7 @@ def customary_metric(dataset: str) -> str:
         return DATASETS[dataset].metric
     from gnnlib.data.load import load_dataset
 
-    return "auroc" if len(load_dataset(dataset).classes) == 2 else "accuracy"
+    return load_dataset(dataset).metric
 
 
 def title(dataset: str) -> str:

@@ -100,7 +100,7 @@ def share_out(
     """For each model's name and each level, the part of `given` that it takes in a comparison.
 
     `tasks` has each dataset's name and level. A setting goes to every model that has it, but an option of a
-    user's model stays hers, unless it is in `SHARED`: her `alpha` is not GCNII's.
+    user's model stays with it, unless it is in `SHARED`: its `alpha` is not GCNII's.
     """
     known: dict[tuple[str, str], set[str]] = {}
     for model, (dataset, level) in product(models, tasks):
@@ -108,12 +108,14 @@ def share_out(
         known[model.name, level] = names if model.entry.has_weights else names - set(NEED_WEIGHTS)
     every = sorted(set().union(*known.values()))
     own = {model.name for model in models if model.entry.own}
-    hers = {name for model in models if model.entry.own for name in model.entry.options} - set(SHARED)
+    users_options = {name for model in models if model.entry.own for name in model.entry.options} - set(
+        SHARED
+    )
     shares: dict[tuple[str, str], dict[str, T]] = {key: {} for key in known}
     for asked, value in given.items():
         name = asked if asked in every else match_name(asked, every, "setting")
         for (model_name, level), names in known.items():
-            if name in names and (model_name in own or name not in hers):
+            if name in names and (model_name in own or name not in users_options):
                 shares[model_name, level][name] = value
     return shares
 

@@ -89,12 +89,12 @@ def _argument_names(module: Any) -> str:
 
     To PyG, `message(x_j)` and `message(x_i)` are different models with the same compiled code.
     """
-    hers = [
+    written = [
         each for each in reached(module) if inspect.isfunction(each) and not is_library(each.__module__ or "")
     ]
-    names = [list(inspect.signature(each).parameters) for each in hers if each.__name__ in PYG_HOOKS]
+    names = [list(inspect.signature(each).parameters) for each in written if each.__name__ in PYG_HOOKS]
     inputs = list(forward_arguments(module))
-    if module.forward in hers and inputs not in (["x"], ["x", "edge_index"]):
+    if module.forward in written and inputs not in (["x"], ["x", "edge_index"]):
         names.append(inputs)
     return "~" + hashlib.sha256(repr(names).encode()).hexdigest()[:6] if names else ""
 

@@ -32,7 +32,7 @@ _replaced: WeakSet[Any] = WeakSet()  # the classes and functions that reloading 
 
 
 def refresh(*values: Any) -> None:
-    """Load anew whichever have been edited of the user's files that define `values`, and of their imports."""
+    """Reload each edited file among the user's files that define `values`, and those that they import."""
     files = _Files(home for home in map(_home, values) if home)
     for module in files.sources:
         files.refresh(module)
@@ -146,7 +146,7 @@ def _is_superseded(value: Any, module: ModuleType) -> bool:
 
 
 def _has_other_code(values: list[Any], code: CodeType) -> bool:
-    """Whether any of `values` is a function of the file of `code`, with code that the file now lacks."""
+    """Whether a function in `values` comes from an earlier version of the file that compiles to `code`."""
     held = {value.__code__ for value in values if isinstance(value, FunctionType)}
     return any(each.co_filename == code.co_filename for each in held - set(_nested(code)))
 

@@ -305,12 +305,15 @@ def test_status_counts_a_run_that_train_made(tmp_path):
 
 
 def test_the_committed_records_fill_every_cell_that_the_readme_does_not_excuse():
-    without_data = {"pubmed", "corafull", "ogbn-arxiv", "amazon-ratings", "questions"}
-    large = ("actor", "photo", "dblp", "cs", "physics")
+    without_data = {"corafull", "ogbn-arxiv", "amazon-ratings", "questions"}
+    begun = {"pubmed", "amazon-ratings-partial"}
+    large = ("actor", "photo", "dblp", "cs", "physics", "pubmed")
     too_costly = {(model, dataset) for model in ("graphormer", "ans-gt") for dataset in large}
     too_costly |= {("subgraphormer", "ogbg-molhiv"), ("subgraphormer", "collab")}
     cells = json.loads(gnnlib("status", "--json").stdout)["cells"]
     empty = [cell for cell in cells if cell["state"] != "done" and cell["dataset"] not in without_data]
+    empty = [c for c in empty if not (c["dataset"] in begun and c["state"] in ("partial", "not-run"))]
+    assert begun <= {cell["dataset"] for cell in cells if cell["runs"]}
     assert {(cell["model"], cell["dataset"]) for cell in empty} == too_costly
     assert {cell["state"] for cell in empty} <= {"over-budget", "out-of-memory"}
 

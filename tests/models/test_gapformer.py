@@ -250,3 +250,12 @@ def test_a_pyg_batch_is_its_graphs_one_by_one():
 def test_misuse_is_named(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_a_subclass_may_have_a_dropout_of_its_own():
+    task, model = node_task(), Gapformer(40, 3, encoding="none")
+    torch.manual_seed(0)
+    before = model(task.x, task.graph)
+    model.dropout = torch.nn.Dropout(0.9)
+    torch.manual_seed(0)
+    assert_close(model(task.x, task.graph), before)

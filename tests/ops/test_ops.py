@@ -295,3 +295,13 @@ print(ops.dropout(torch.ones(1000), 0.5, True).unique().tolist())
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert done.stdout == "[0.0, 2.0]\n", done.stderr
     assert not list(tmp_path.rglob("*.nb[ic]"))
+
+
+@pytest.mark.parametrize("shape", [(1,), (4,), (2000, 4)])
+def test_a_large_product_broadcasts_its_bias_as_torch_does(shape):
+    torch.manual_seed(0)
+    x, weight, bias = torch.randn(2000, 64), torch.randn(64, 4), torch.randn(shape)
+    assert_close(ops.linear(x, weight, bias), x @ weight + bias, rtol=1e-4, atol=1e-4)
+    assert_close(ops.linear(x, weight[:, 0]), x @ weight[:, 0])
+    with pytest.raises(RuntimeError, match="dtype"):
+        ops.linear(x, weight, bias.double())
