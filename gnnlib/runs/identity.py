@@ -89,8 +89,10 @@ def _argument_names(module: Any) -> str:
 
     To PyG, `message(x_j)` and `message(x_i)` are different models with the same compiled code.
     """
+    package = module.__module__.partition(".")[0]  # it is the user's, even if it is installed
+    homes = {each: each.__module__ or "" for each in reached(module) if inspect.isfunction(each)}
     written = [
-        each for each in reached(module) if inspect.isfunction(each) and not is_library(each.__module__ or "")
+        each for each, home in homes.items() if home.partition(".")[0] == package or not is_library(home)
     ]
     names = [list(inspect.signature(each).parameters) for each in written if each.__name__ in PYG_HOOKS]
     inputs = list(forward_arguments(module))

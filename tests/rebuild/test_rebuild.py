@@ -201,5 +201,5 @@ def test_a_committed_notebook_is_executed_and_at_its_defaults(name):
     (call,) = [call for call in calls if getattr(call.func, "id", "") == "Notebook"]
     own = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
     assert ast.literal_eval(call.args[0]) == name
-    assert own.items() <= given.items()
+    assert own.items() <= ({"train": True} | given).items()  # a notebook may always train, with no switch
     assert given == {key: (STANDARD | own)[key] for key in given}
