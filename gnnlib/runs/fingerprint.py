@@ -82,7 +82,8 @@ class _Walk:
                 if _is_written(name, member):
                     yield from self.parts((name, member))
         elif isinstance(value, FunctionType) and self.is_users(value.__module__):
-            yield from self.function_parts(inspect.unwrap(value))
+            inner = inspect.unwrap(value)  # a decorator may wrap a built-in, which has no code to read
+            yield from self.function_parts(inner if hasattr(inner, "__code__") else value)
         elif isinstance(value, type) or inspect.isroutine(value):
             name = f"{getattr(value, '__module__', '')}.{getattr(value, '__name__', type(value).__name__)}"
             yield RELEASED_AS.get(name, name)
