@@ -76,6 +76,8 @@ def identify(model: str | type | ModelSpec) -> ModelSpec:
         raise InputError(
             f"A model is a name or an nn.Module class, not {given}: each run builds its own from the class."
         )
+    if is_library(module.__module__):
+        constructor_options(module)  # this refuses a wrong signature before a whole library's code is read
     module = current_class(module)
     name = str(ClassName.of(module))
     path = name.replace(":", ".")

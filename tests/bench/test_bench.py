@@ -78,9 +78,11 @@ def test_the_command_reports_every_contender():
     report = json.loads(result.stdout)
     (case,) = report["cases"]
     # Training has two products for the input layer, and three for each later one. Evaluation adds the second
-    # layer for all 700 nodes, and the last and the head for the 140 validation nodes and one test node.
-    training, evaluation = 700 * (2 * 24 + 3 * (3 * 128 + 10)), 700 * 128 + 141 * (128 + 10)
-    assert case["floor"] * case["gflops"] * 1e9 == pytest.approx(2 * 128 * (training + evaluation), rel=1e-4)
+    # layer for all 700 nodes, and the last and the head for the 140 validation nodes. One test node is
+    # read too if validation improved, which depends on the unseeded weights.
+    training, evaluation = 700 * (2 * 24 + 3 * (3 * 128 + 10)), 700 * 128 + 140 * (128 + 10)
+    expected = [2 * 128 * (training + evaluation + test) for test in (0, 128 + 10)]
+    assert round(case["floor"] * case["gflops"] * 1e9) in expected
     assert [row["geometric_mean"] for row in report["speedups"]] == pytest.approx(
         [case[rival] / case["gnnlib"] for rival in ("stock", "tuned")]
     )
