@@ -1,6 +1,7 @@
 """Tables, counts and times, as a terminal or a notebook shows them."""
 
 import os
+import re
 from collections.abc import Collection, Sequence
 from html import escape
 from string import ascii_letters, digits
@@ -38,6 +39,17 @@ def html_table(
     head = f"<thead>{line(rows[0], 'th')}</thead>" if header else ""
     body = [line(row, "td", number) for number, row in enumerate(rows[1:] if header else rows)]
     return "\n".join([start, f"{head}<tbody>", *body, "</tbody></table>"])
+
+
+def markdown_text(text: str) -> str:
+    """Escape `text`, so that Markdown shows it as it is."""
+    return re.sub(r"([\\|*_$<`\[\]])", r"\\\1", text)
+
+
+def markdown_table(rows: Rows) -> str:
+    """A Markdown table whose first row holds the headings. The cells are Markdown already."""
+    head, *body = rows
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, [":--"] * len(head), *body))
 
 
 def short_names(names: Sequence[str], longest: int) -> list[str]:

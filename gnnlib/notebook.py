@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from gnnlib.atomic import write
+from gnnlib.display import markdown_text
 from gnnlib.errors import InputError
+from gnnlib.papers.grids import LABELS
 from gnnlib.parameters import EXECUTION, OVERRIDES, STANDARD, assigned_names, parse
 from gnnlib.paths import checkout
-from gnnlib.report import style
+from gnnlib.report import claims, style
 from gnnlib.report.export import save_figure
-from gnnlib.report.tables import Table
+from gnnlib.report.tables import CELL, Table, trace_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -51,6 +53,7 @@ class Notebook:
         only_reads = not (self.values["train"] or self.values["dry_run"])
         if only_reads and self.values["store"] and not self.store.is_dir():
             raise InputError(f"There is no store at {self.store}. Set train to fill a new one.")
+        self._claims: dict[str, dict[str, Any]] = {}
         style.use()
 
     def grid(self, build: "Callable[..., list[Cell]]", **options: Any) -> "list[Cell]":
@@ -94,5 +97,50 @@ class Notebook:
 
         display(table if isinstance(table, Table) else Table(table, digits=digits))
 
+    def answer(self, text: str) -> None:
+        """Show a computed sentence as the notebook's answer."""
+        _quote(f"**Answer.** {markdown_text(text)}")
+
+    def claim(self, text: str, evidence: claims.Evidence, **details: Any) -> None:
+        """Judge one claim as `gnnlib.report.claims.claim` does, show it, and keep it for `verdicts`."""
+        self._claims[text] = claims.claim(text, evidence, **details)
+        _quote(claims.in_words(self._claims[text]))
+
+    def verdicts(self) -> None:
+        """List the claims judged so far, and save them for the notebook that gathers all claims."""
+        judged = claims.claim_table(self._claims.values())
+        if not self.values["dry_run"]:
+            write(self._stem("claims").with_suffix(".csv"), claims.to_csv(judged).encode())
+            write(self._stem("claims").with_suffix(".tex"), claims.for_print(judged).to_latex().encode())
+        self.show(claims.for_print(judged).frame.filter(["Claim", "Verdict", "Size"]))
+
+    def trace(self, results: "Results", model: str, dataset: str, variant: str = "") -> None:
+        """Show the runs behind one cell, and the command that repeats the first.
+
+        A cell without runs, as other parameters can leave it, gives way to the first that has some.
+        """
+        filled = list(results.cells.query("runs > 0")[CELL].itertuples(index=False, name=None))
+        if not filled:
+            return print("No cell has a run to trace.")
+        if (model, dataset, variant) not in filled:
+            print(f"There are no runs of {model} on {dataset} here, so this is the first cell that has some.")
+            model, dataset, variant = filled[0]
+        runs = results.trace(model, dataset, variant)
+        name = f"{style.model_label(model)} on {LABELS.get(dataset, dataset)}"
+        print(f"The runs of {name}" + (f", variant {variant!r}:" if variant else ":"))
+        self.show(trace_table(runs))
+        print(
+            "This command repeats the first run that counts:",
+            *runs.loc[runs["chosen"], "command"].head(1),
+            sep="\n",
+        )
+        print("For another cell, change the names in this call. `results.cells` lists them all.")
+
     def _stem(self, part: str) -> Path:
         return self.stem.with_name(f"{self.stem.name}_{part}") if part else self.stem
+
+
+def _quote(markdown: str) -> None:
+    from IPython.display import Markdown, display
+
+    display(Markdown("\n".join(f"> {line}".rstrip() for line in markdown.splitlines())))

@@ -3,14 +3,18 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from gnnlib.models.registry import MODELS
+from gnnlib.models.registry import MODELS, Settings
 from gnnlib.papers import gapformer
 from gnnlib.papers.gapformer import Variants, node_datasets, node_models
-from gnnlib.papers.grids import Plan, level_of, make_cell, pick_datasets, pick_models
+from gnnlib.papers.grids import Plan, level_of, make_cell, pick_datasets, pick_models, within_splits
 from gnnlib.papers.pitfalls import customary_metric
+from gnnlib.papers.recipes import recipe_settings
 from gnnlib.papers.search import SEARCH_RUNS, search_space
+from gnnlib.runs.collect import collect
+from gnnlib.runs.identity import model_entry
 from gnnlib.runs.spec import Cell
 
 HETEROPHILIC = ("texas", "wisconsin", "cornell", "actor", "squirrel-filtered")
@@ -19,6 +23,22 @@ GRAPHS = HETEROPHILIC + HOMOPHILIC
 
 SEARCHED = ("gapformer", "gapformer-no-pooling", "mlp", "gcn", "sage", "gat")
 TRIALS = 20
+
+# Gapformer's best shot also searches these. The model without pooling searches only the last.
+POOLING_SPACE: dict[str, tuple] = {
+    "pooling": ("mean", "max", "setpool", "sagpool"),
+    "scope": ("global", "local"),
+    "tokens": (8, 16, 32),
+    "clusters": (1, 16),
+    "post_norm": (False, True),
+}
+BEST_SHOT_TRIALS = 40
+BEST_SHOT_ON = ("cornell", "texas", "wisconsin", "cora", "citeseer", "actor")
+BEST_FEW = 3  # the best trials on Cora and Citeseer go on to the larger graphs
+LARGER = ("pubmed", "dblp", "photo", "cs", "physics")
+
+EXPLAINED = (*gapformer.GCNS, *gapformer.FOR_HETEROPHILY, *gapformer.GAPFORMERS)
+EXPLAINED_ON = ("cora", "citeseer", *LARGER, "cornell", "texas", "wisconsin", "actor")
 
 HYBRIDS: Variants = {
     "hybrid, mean": ("gapformer-hybrid", {"pooling": "mean"}),
@@ -83,6 +103,82 @@ def fair_baselines(
         )
         for cell in cells
     ]
+
+
+def best_shot_trials(model: str, dataset: str, epochs: int | None = None) -> tuple[Settings, ...]:
+    """The candidates of the wider search. Trial i has the same other settings with pooling and without."""
+    length = {"epochs": epochs} if epochs else {}
+    default = recipe_settings(model_entry(model), dataset, "node", "gapformer")
+    pools = model in MODELS and default.get("pooling", "none") != "none"
+    names = POOLING_SPACE if pools else ["post_norm"] if model in gapformer.GAPFORMERS else []
+    added = {name: POOLING_SPACE[name] for name in names}
+    first, *drawn = search_space(model, dataset, "node", BEST_SHOT_TRIALS, "gapformer", length, added)
+    return (first, *map(_sized_pooling, drawn)) if pools else (first, *drawn)
+
+
+def _sized_pooling(settings: Settings) -> Settings:
+    """Keep the one size that this pooling reads. A node's ball is small, so it gets fewer tokens."""
+    local = settings["scope"] == "local"
+    if settings["pooling"] in ("mean", "max"):
+        unread = MODELS["gapformer"].options["tokens"]
+        return settings | {"tokens": unread, "clusters": 1 if local else settings["clusters"]}
+    return settings | {"tokens": settings["tokens"] // 4 if local else settings["tokens"], "clusters": 1}
+
+
+def best_shot(
+    profile: str = "laptop",
+    *,
+    datasets: Sequence[str] | None = None,
+    models: Sequence[str] | None = None,
+    runs: int | None = None,
+    epochs: int | None = None,
+    store: str | Path | None = None,
+) -> list[Cell]:
+    """A longer search that also covers the pooling, and the same budget without pooling.
+
+    A larger graph tries only the best few trials, so it has a cell once `store` holds the searches on Cora
+    and Citeseer.
+    """
+
+    def cell(model: str, dataset: str, plan: Plan, trials: Sequence[int]) -> Cell:
+        made = _cell(model, dataset, plan, profile=profile, runs=runs, epochs=epochs)
+        configs = best_shot_trials(model, dataset, epochs)
+        kept = tuple(configs[trial] for trial in trials if trial < len(configs))
+        return replace(made, configs=kept, search_runs=min(SEARCH_RUNS, made.runs))
+
+    graphs, cells = node_datasets(datasets, (*BEST_SHOT_ON, *LARGER)), []
+    for model in node_models(models, ("gapformer", "gapformer-no-pooling")):
+        search = partial(cell, model, plan=Plan(10), trials=range(BEST_SHOT_TRIALS))
+        cells += [search(dataset) for dataset in graphs if dataset not in LARGER]
+        larger = [dataset for dataset in graphs if dataset in LARGER]
+        if larger and (few := _best_few([search(dataset) for dataset in HOMOPHILIC], store)):
+            cells += [cell(model, dataset, Plan(3), few) for dataset in larger]
+    return within_splits(cells)
+
+
+def _best_few(searches: Sequence[Cell], store: str | Path | None) -> list[int]:
+    """The trials with the best mean validation accuracy, or none while a search is unfinished."""
+    results = collect(searches, store=store)
+    if (results.cells["state"] != "done").any():
+        return []
+    trials = results.runs.query("search and selected_by == 'accuracy'").groupby("config")["val_accuracy"]
+    whole = trials.mean()[trials.size() == trials.size().max()]  # a trial that diverged once has lost
+    return list(whole.round(10).nlargest(BEST_FEW).index)
+
+
+def both_recipes(
+    profile: str = "laptop",
+    *,
+    datasets: Sequence[str] | None = None,
+    models: Sequence[str] | None = None,
+    **options: Any,
+) -> list[Cell]:
+    """The cells of Tables 2 and 3 under each of Gapformer's two recipes, which is the cell's variant."""
+    graphs, names = node_datasets(datasets, EXPLAINED_ON), node_models(models, EXPLAINED)
+    if not graphs or not names:
+        return []
+    table = partial(gapformer.seeded_table2, profile, datasets=graphs, models=names, **options)
+    return [replace(cell, variant=recipe) for recipe in gapformer.RECIPES for cell in table(recipe=recipe)]
 
 
 def _compare_variants(

@@ -10,8 +10,9 @@ import pandas as pd
 
 from gnnlib.errors import match_name
 from gnnlib.models.registry import MODELS, Settings
-from gnnlib.papers.grids import Plan, level_of, make_cell, pick_datasets, pick_models
+from gnnlib.papers.grids import Plan, level_of, make_cell, pick_datasets, pick_models, within_splits
 from gnnlib.papers.recipes import HYPOTHESIS, recipe_settings
+from gnnlib.parameters import PROFILES
 from gnnlib.runs.identity import model_entry
 from gnnlib.runs.spec import Cell
 
@@ -20,6 +21,7 @@ FOR_HETEROPHILY = ("mlp", "mixhop", "h2gcn", "fagcn", "gprgnn")
 TRANSFORMERS = ("san", "graphormer", "litegt", "unimp", "det", "nagphormer", "ans-gt")
 GAPFORMERS = ("gapformer-no-pooling", "gapformer", "gapformer-local")
 BASELINES = GCNS + FOR_HETEROPHILY + TRANSFORMERS
+APPROXIMATE = ("det",)  # ours only approximates its authors' model, so it decides no claim
 FULL_ATTENTION = ("gt-full", "san-full")  # the paper only times these
 
 HOMOPHILIC = ("cora", "citeseer", "pubmed", "dblp", "photo", "physics", "cs", "corafull", "ogbn-arxiv")
@@ -37,7 +39,17 @@ OVER_BUDGET = {"graphormer": OVER_5000_NODES, "ans-gt": OVER_5000_NODES}
 THREE_RUNS = {"graphormer": ("cora", "citeseer"), "ans-gt": ("cora", "citeseer")}  # a run takes over a minute
 NO_SEARCH = {"ans-gt": WEBKB, "san": ("actor",)}  # a wider run takes over a minute
 TWO_WIDTHS = {"nagphormer": ("cs",)}  # at width 64 it falls below an MLP on validation data
+EXACT_ON = ("cornell", "texas", "wisconsin")  # the paper's protocol, for the models that Table 3 has
+NOT_IN_TABLE_3 = ("graphormer", "litegt", "ans-gt", *FULL_ATTENTION)
 NOT_IN_THE_TABLES = ("squirrel-filtered",)  # trained at one width, for our rankings
+
+# On a small test set the seed alone moves a score by points, and more splits would not average that out.
+SEEDS_A_SPLIT = 5
+MORE_SEEDS_ON = (*EXACT_ON, "cora", "citeseer")
+MORE_SEEDS_FOR = (*GAPFORMERS, "mlp", "gcn")
+
+# Under `gapformer-normalised` a narrow model trains too slowly, so these cheap ones search every width.
+CHEAP = ("mlp", "gcn", "appnp", "gprgnn", "fagcn")
 
 # Figures 5 to 7, as variant -> (model, settings). The default model is in each, and is trained once.
 Variants = Mapping[str, tuple[str, Mapping[str, Any]]]
@@ -79,7 +91,18 @@ def laptop_plan(model: str, dataset: str) -> Plan:
         return Plan(3, ONE_WIDTH, over_budget=dataset in OVER_BUDGET.get(model, ()))
     if dataset in NO_SEARCH.get(model, ()) + NOT_IN_THE_TABLES:
         return Plan(10, ONE_WIDTH)
+    if dataset in EXACT_ON and model not in NOT_IN_TABLE_3:
+        return PAPER
     return Plan(10, PAPER.search, search_runs=2)
+
+
+def normalised_plan(model: str, dataset: str) -> Plan:
+    """What two cores can afford for one cell under the recipe `gapformer-normalised`."""
+    plan = laptop_plan(model, dataset)
+    if dataset in WEBKB:
+        return replace(plan, search_runs=2)
+    search = PAPER.search if model in CHEAP else ONE_WIDTH
+    return Plan(3, search, search_runs=1, over_budget=plan.over_budget)
 
 
 def _accuracy_table(
@@ -97,11 +120,9 @@ def _accuracy_table(
     asked_for = pick_models(models, ())
 
     def cell(model: str, dataset: str) -> Cell:
-        paper, laptop = PAPER, laptop_plan(model, dataset)
+        paper, laptop = PAPER, (normalised_plan if normalised else laptop_plan)(model, dataset)
         if normalised and model == "gat":  # CGP's GAT has eight heads of eight, whatever the width
             paper, laptop = (replace(plan, search=ONE_WIDTH) for plan in (paper, laptop))
-        if normalised and dataset not in WEBKB:
-            laptop = replace(laptop, runs=3)
         made = make_cell(
             model,
             dataset,
@@ -120,6 +141,26 @@ def _accuracy_table(
         for dataset in node_datasets(datasets, own_datasets)
         if model not in FULL_ATTENTION or dataset in WEBKB or model in asked_for
     ]
+
+
+def _with_more_seeds(table: Callable[..., list[Cell]], profile: str = "laptop", **options: Any) -> list[Cell]:
+    """The cells of `table`, chosen within each split where that is possible.
+
+    In the laptop profile, those on which the main claims rest have several seeds for each split.
+    """
+    cells = table(profile, **options)
+    recipe = match_name(options.get("recipe", "gapformer"), RECIPES, "recipe for this paper")
+    if match_name(profile, PROFILES, "profile") == "paper" or options.get("runs") or recipe != "gapformer":
+        return within_splits(cells)
+
+    def seeded(cell: Cell) -> Cell:
+        if cell.model not in MORE_SEEDS_FOR or cell.dataset not in MORE_SEEDS_ON:
+            return cell
+        departures = (*cell.departures, f"{SEEDS_A_SPLIT} seeds for each split, not 1")
+        searched = len(cell.search_seeds)
+        return replace(cell, runs=SEEDS_A_SPLIT * cell.runs, search_runs=searched, departures=departures)
+
+    return within_splits([seeded(cell) for cell in cells])
 
 
 def _ablation(
@@ -174,13 +215,15 @@ def node_datasets(given: Sequence[str] | None, default: Sequence[str]) -> list[s
 
 table2 = partial(_accuracy_table, HOMOPHILIC, BASELINES + GAPFORMERS)
 table3 = partial(_accuracy_table, HETEROPHILIC, BASELINES + FULL_ATTENTION + GAPFORMERS)
+seeded_table2 = partial(_with_more_seeds, table2)
+seeded_table3 = partial(_with_more_seeds, table3)
 figure5 = partial(_ablation, COMPONENTS)
 figure6 = partial(_ablation, POOLINGS)
 figure7 = partial(_ablation, DEPTHS_AND_BETAS)
 
 NOTEBOOKS: dict[str, Callable[..., list[Cell]]] = {
-    "gapformer/table2_homophilic": table2,
-    "gapformer/table3_heterophilic": table3,
+    "gapformer/table2_homophilic": seeded_table2,
+    "gapformer/table3_heterophilic": seeded_table3,
     "gapformer/fig5_components": figure5,
     "gapformer/fig6_pooling_types": figure6,
     "gapformer/fig7_depth_and_beta": figure7,
@@ -203,6 +246,22 @@ def printed_lead(first: Sequence[str], second: Sequence[str], datasets: Sequence
     gaps = means.filter(list(second)).rsub(means.filter(list(first)).mean(axis=1), axis=0)
     averaged = gaps.mean(axis=0 if each else 1)
     return f"{averaged.min():+.1f} to {averaged.max():+.1f} points"
+
+
+def with_printed(table: pd.DataFrame, first: Sequence[str], second: Sequence[str]) -> pd.DataFrame:
+    """Add to a table of intervals the paper's lead of `first` over `second`, like for like.
+
+    `paper_low` and `paper_high` are its least and greatest on a row's own graphs, over a row's own rival.
+    """
+    means = published("accuracy").pivot(index="dataset", columns="model", values="mean")
+    ranges = []
+    for row in table.to_dict("records"):
+        graphs = means.reindex(row.get("dataset", row.get("datasets", "")).split(", "))
+        rivals = [row["model_rival"]] if "model_rival" in row else list(second)
+        ahead, behind = (graphs.reindex(columns=side).mean(axis=1) for side in (list(first), rivals))
+        # A graph without a printed score would be in our mean and not in the paper's range.
+        ranges.append(((ahead - behind).min(skipna=False), (ahead - behind).max(skipna=False)))
+    return table.join(pd.DataFrame(ranges, table.index, ["paper_low", "paper_high"], float))
 
 
 def pooling_gap(compared: pd.DataFrame) -> str:

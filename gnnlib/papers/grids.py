@@ -16,6 +16,7 @@ from gnnlib.runs.identity import ClassName, identify, model_entry
 from gnnlib.runs.spec import Cell
 
 LABELS = {name: info.label for name, info in DATASETS.items()}
+OVERLAP = "one choice of settings serves all splits, so it saw some of their test labels in validation"
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,34 @@ def make_cell(
         departures=tuple(departures),
         over_budget=plan.over_budget,
     )
+
+
+def within_splits(cells: Sequence[Cell]) -> list[Cell]:
+    """Let each split choose its own candidate, in every cell whose candidates all run on all its splits.
+
+    One split's validation nodes are another's test nodes, so a choice that several splits share has seen
+    test labels. A cell that has to share one is marked as a departure.
+    """
+    return [_within_splits(cell) for cell in cells]
+
+
+def _within_splits(cell: Cell) -> Cell:
+    splits = _distinct_splits(cell)
+    if len(cell.configs) == 1 or splits == 1:
+        return cell
+    if len(cell.search_seeds) >= splits:
+        return replace(cell, splits=splits)
+    return replace(cell, departures=tuple(dict.fromkeys([*cell.departures, OVERLAP])))
+
+
+def _distinct_splits(cell: Cell) -> int:
+    if cell.configs[0].get("graph_split") == "pitfalls-code":
+        return 1
+    if cell.dataset in DATASETS:
+        return min(DATASETS[cell.dataset].fixed_splits or cell.runs, cell.runs)
+    from gnnlib.data.load import load_dataset
+
+    return min(load_dataset(cell.dataset).fixed_splits or cell.runs, cell.runs)
 
 
 def pick_models(given: Sequence[Any] | None, default: Sequence[str]) -> list[str]:

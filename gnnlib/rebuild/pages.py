@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from gnnlib.display import markdown_table
 from gnnlib.report.claims import as_markdown, gather
 
 SECTIONS = {"gapformer": "Gapformer", "pitfalls": "Evaluation Pitfalls", "beyond": "Beyond the papers"}
@@ -35,8 +36,7 @@ def _verdicts(root: Path) -> str:
 
 def _speed(root: Path) -> str:
     rows = pd.read_csv(root / "figures/beyond/speed_summary.csv", dtype=str).fillna("–")
-    lines = [f"| {what} | {measured} | {processor} |" for what, measured, processor in rows.to_numpy()]
-    return "\n".join(["| What | Measured | Processor |", "|:--|--:|:--|", *lines])
+    return markdown_table([["What", "Measured", "Processor"], *rows.to_numpy().tolist()])
 
 
 def _gallery(root: Path) -> str:

@@ -1,21 +1,53 @@
-"""A claim, its evidence and its verdict as one row. Each notebook saves its own, and one gathers them."""
+"""A claim, its evidence and its verdicts as one row. Each notebook saves its own, and one gathers them."""
 
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gnnlib.report.statistics import FAILS, HOLDS, describe, exact, verdict, verdicts
+from gnnlib.data.catalog import DATASETS
+from gnnlib.display import counted, markdown_table, markdown_text
+from gnnlib.errors import match_name
+from gnnlib.models.registry import MODELS
+from gnnlib.report.statistics import (
+    CLOSE,
+    CONSISTENT,
+    FAILS,
+    HOLDS,
+    LARGER,
+    SMALLER,
+    UNTESTED,
+    describe,
+    exact,
+    size,
+    verdict,
+    verdicts,
+)
+from gnnlib.report.tables import Table
 
-COLUMNS = ["claim", "paper", "ours", "verdict", "covers", "note", "main"]
+Evidence = pd.DataFrame | bool | np.bool_ | None
+
+NUMBERS = ["estimate", "low", "high", "paper_low", "paper_high"]
+COLUMNS = ["claim", "paper", "ours", "verdict", "covers", "note", "main", "kind", *NUMBERS, "unit", "size"]
+KINDS = ("claim", "erratum", "own")  # a paper's finding, a figure that it prints, and a question of ours
+SOURCES = {"gapformer": "Gapformer", "pitfalls": "Evaluation Pitfalls", "beyond": "Our own questions"}
+SIZE_WORDS = {
+    CONSISTENT: "consistent with the paper",
+    SMALLER: "smaller than published",
+    LARGER: "larger than published",
+}
+
+_NAMES = {name: entry.label for name, entry in (MODELS | DATASETS).items()}
+_NOT_A_CASE = ("datasets", "left_out", "opposite")
 
 
 def claim(
     text: str,
-    evidence: pd.DataFrame | bool | np.bool_ | None,
+    evidence: Evidence,
     *,
     paper: str = "",
     ours: str = "",
@@ -25,22 +57,57 @@ def claim(
     unit: str = "points",
     note: str = "",
     main: bool = False,
+    kind: str = "claim",
+    published: Iterable[float] = (),
+    like: pd.DataFrame | None = None,
+    missing: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """`evidence` is a table of intervals, judged by `verdict`, or the truth of a count (None if unknown).
+    """Judge a claim's direction and, where the paper gives figures, its size.
 
-    `paper` is the printed figure, `note` says where our reading could explain a difference, and `main` marks
-    the few claims that the README shows. `ours` is made from the intervals unless it is given.
+    Args:
+        text: The claim, in our words.
+        evidence: A table of intervals, or the truth of a count (None if that is unknown).
+        paper, ours: Both sides' figures as text. By default they are made from the numbers.
+        above, below, some: What `verdict` asks of the intervals.
+        unit: "points", or a word for a ratio or a slope.
+        note: Where our reading could explain a difference.
+        main: Whether it is one of the papers' main claims.
+        kind: "claim", "erratum" for a check of a printed figure, or "own" for a question of ours.
+        published: The paper's figures for the same models and datasets, unless the intervals have
+            `paper_low` and `paper_high` of their own.
+        like: The intervals whose size is judged, if the paper has figures for only a part of `evidence`.
+        missing: The models that the claim names and the evidence lacks. No verdict is given that they
+            could overturn.
     """
-    covers = ""
-    if isinstance(evidence, pd.DataFrame):
-        word = verdict(evidence, above=above, below=below, some=some)
-        judged = evidence.dropna(subset="low") if len(evidence) else evidence
-        if len(judged):
-            ours = ours or _summary(judged.reset_index(drop=True), above, below, some, unit)
-            covers = _coverage(judged)
+    row = dict.fromkeys(COLUMNS, "") | dict.fromkeys(NUMBERS, math.nan)
+    row |= {"claim": text, "main": main, "kind": match_name(kind, KINDS, "kind of claim")}
+    notes = []
+    if not isinstance(evidence, pd.DataFrame):
+        row["verdict"] = exact(None if evidence is None else bool(evidence))
+    elif (cases := _judged(evidence)).empty:
+        row["verdict"] = UNTESTED
     else:
-        word = exact(None if evidence is None else bool(evidence))
-    return dict(zip(COLUMNS, (text, paper, ours, word, covers, note, main), strict=True))
+        rule: dict[str, Any] = {"above": above, "below": below, "some": some}
+        case, sized = (_deciding(each, **rule) for each in (cases, cases if like is None else _judged(like)))
+        row |= {"verdict": verdict(cases, **rule), "ours": _ours(case, len(cases), some, unit), "unit": unit}
+        row |= {"covers": _coverage(cases)} | _numbers(case, ())
+        if like is None:
+            row |= _numbers(case, published)
+        elif len(sized):
+            row |= _numbers(sized, published)
+            row["ours"] += (
+                f"; {_ours(sized, 1, some, unit)} on {_datasets(sized)}, where the paper has figures"
+            )
+        missing = [*missing, *filter(None, cases.get("left_out", []))]
+        if missing and _could_overturn(row["verdict"], len(cases), some):
+            row["verdict"] = UNTESTED
+        else:
+            row["size"] = size(*(row[name] for name in NUMBERS[1:]))
+        notes = _notes(cases, case, above, below)
+    if missing:
+        notes.append(f"There are too few runs of {_labelled(', '.join(missing))}.")
+    row["paper"] = paper or _range(row["paper_low"], row["paper_high"], unit)
+    return row | {"ours": ours or row["ours"], "note": " ".join(filter(None, [*notes, note]))}
 
 
 def claim_table(claims: Iterable[dict[str, Any]]) -> pd.DataFrame:
@@ -48,42 +115,83 @@ def claim_table(claims: Iterable[dict[str, Any]]) -> pd.DataFrame:
     return pd.DataFrame(list(claims), columns=COLUMNS)
 
 
+def to_csv(claims: pd.DataFrame) -> str:
+    """A table of claims as it is saved."""
+    return claims.to_csv(index=False, lineterminator="\n", float_format=lambda value: f"{value:z.4f}")
+
+
 def gather(figures: Path) -> pd.DataFrame:
     """The claims that notebooks saved under `figures`, each with its `source` folder and its `notebook`."""
+
+    def place(path: Path) -> tuple:
+        # A paper's tables come before its figures, and they before its appendix.
+        return (
+            [*SOURCES, path.parent.name].index(path.parent.name),
+            path.name[0] != "t",
+            path.name[0] == "a",
+            path,
+        )
+
     rows = []
-    # A paper's tables come before its figures, and they before its appendix.
-    for path in sorted(figures.glob("*/*_claims.csv"), key=lambda p: (p.name[0] != "t", p.name[0] == "a", p)):
+    for path in sorted(figures.glob("*/*_claims.csv"), key=place):
         origin = {"source": path.parent.name, "notebook": path.name.removesuffix("_claims.csv")}
         saved = pd.read_csv(path, dtype=str, keep_default_na=False)
-        rows += [origin | row | {"main": row["main"] == "True"} for row in saved.to_dict("records")]
-    return pd.DataFrame(rows, columns=["source", "notebook", *COLUMNS]).astype({"main": bool})
+        blank = dict.fromkeys(COLUMNS, "") | {"kind": "claim"}
+        rows += [origin | blank | row | {"main": row["main"] == "True"} for row in saved.to_dict("records")]
+    claims = pd.DataFrame(rows, columns=["source", "notebook", *COLUMNS]).astype({"main": bool})
+    claims.loc[claims["source"] == "beyond", "kind"] = "own"
+    return claims.assign(**{name: pd.to_numeric(claims[name], errors="coerce") for name in NUMBERS})
+
+
+def in_words(row: Mapping[str, Any]) -> str:
+    """One claim and its verdicts, as a few lines of Markdown."""
+    text = {key: markdown_text(str(value)) for key, value in row.items()}
+    judged = f"**{row['verdict']}**" + (
+        f"; the effect is **{SIZE_WORDS[row['size']]}**" if row["size"] else ""
+    )
+    facts = {
+        "Ours": text["ours"],
+        "Published": text["paper"],
+        "Evidence": text["covers"],
+        "Note": text["note"],
+    }
+    lines = [f"- {name}: {fact.removesuffix('.')}." for name, fact in facts.items() if fact]
+    return "\n".join([f"{text['claim']}: {judged}.", "", *lines]).rstrip()
+
+
+def for_print(claims: pd.DataFrame) -> Table:
+    """The columns of a table of claims that a reader needs, less those that are empty."""
+    names = {"claim": "Claim", "paper": "Published", "ours": "Ours", "verdict": "Verdict", "size": "Size"}
+    shown = claims[list(names)].assign(size=claims["size"].replace(SIZE_WORDS)).rename(columns=names)
+    return Table(shown.loc[:, (shown != "").any() | (shown.columns == "Claim")].reset_index(drop=True))
 
 
 def as_markdown(claims: pd.DataFrame, notebooks: str, *, brief: bool = False) -> str:
-    """The rows of `gather` as a table, without their notes if `brief`.
+    """The rows of `gather` as a table, without their coverage and notes if `brief`.
 
     `notebooks` is the way from the page to that folder, for the links.
     """
-    rows = [["Claim", "Paper", "Ours", "Verdict", "Note"], [":--"] * 5]
-    for row in claims.to_dict("records"):
-        text = {key: re.sub(r"([\\|*_$<\[\]])", r"\\\1", str(row[key])) for key in COLUMNS}
-        link = f"[{text['claim']}]({notebooks}{row['source']}/{row['notebook']}.ipynb)"
-        ours = text["ours"] + (f" *({text['covers']})*" if text["covers"] else "")
-        name = link if row["notebook"] else text["claim"]
-        rows.append([name, text["paper"], ours, f"**{text['verdict']}**", text["note"]])
-    return "\n".join(f"| {' | '.join(cells[:-1] if brief else cells)} |" for cells in rows)
+    shown = for_print(claims).frame.map(markdown_text)
+    for place, row in enumerate(claims.to_dict("records")):
+        if row["notebook"]:
+            link = f"{notebooks}{row['source']}/{row['notebook']}.ipynb"
+            shown.loc[place, "Claim"] = f"[{shown.loc[place, 'Claim']}]({link})"
+        shown.loc[place, "Verdict"] = f"**{row['verdict']}**"
+        if not brief:
+            shown.loc[place, "Note"] = markdown_text(". ".join(filter(None, [row["covers"], row["note"]])))
+    return markdown_table([list(shown.columns), *shown.to_numpy().tolist()])
 
 
-def _summary(table: pd.DataFrame, above: float, below: float | None, some: bool, unit: str) -> str:
-    """The one interval, or a count of the verdicts and the interval that decides."""
-    text = describe(table, 1 if unit == "points" else 2)
-    text = text + " points" if unit == "points" else text.str.replace("+", "") + f" ({unit})"
-    if len(table) == 1:
-        return text.iloc[0]
-    words = verdicts(table, above=above, below=below)
-    # A claim about some case rests on its strongest, and a claim about every case on its weakest.
-    worst, best = (table["low"], table["high"]) if below is None else (-table["high"], -table["low"])
-    row: Any
+def _judged(table: pd.DataFrame) -> pd.DataFrame:
+    return (table.dropna(subset="low") if len(table) else table).reset_index(drop=True)
+
+
+def _deciding(cases: pd.DataFrame, above: float, below: float | None, some: bool) -> pd.DataFrame:
+    """The row on which a claim rests: its strongest if it is about some case, and otherwise its weakest."""
+    if cases.empty:
+        return cases
+    words = verdicts(cases, above=above, below=below)
+    worst, best = (cases["low"], cases["high"]) if below is None else (-cases["high"], -cases["low"])
     if some:
         row = worst[words != FAILS].idxmax() if (words != FAILS).any() else best.idxmax()
     elif (words == FAILS).any():
@@ -92,16 +200,75 @@ def _summary(table: pd.DataFrame, above: float, below: float | None, some: bool,
         row = worst.idxmin()
     else:  # by the middle of its interval, since the lowest end would pick the noisiest case
         row = (worst + best)[words != HOLDS].idxmin()
-    names = [column for column in table.select_dtypes(exclude="number") if column != "datasets"]
-    case = ", ".join(str(name) for name in table[names].iloc[row] if name)
-    count = f"of {len(table)} cases, {(words == HOLDS).sum()} for and {(words == FAILS).sum()} against"
-    return f"{count}; {'strongest' if some else 'weakest'}{f' ({case})' if case else ''}: {text[row]}"
+    return cases.loc[[row]]
+
+
+def _could_overturn(word: str, cases: int, some: bool) -> bool:
+    """Whether models that are missing could change a verdict. One counterexample stands whatever they do."""
+    return cases == 1 or word == (FAILS if some else HOLDS)
+
+
+def _numbers(case: pd.DataFrame, published: Iterable[float]) -> dict[str, float]:
+    figures, row = list(published) or [math.nan], case.iloc[0]
+    ours = {"estimate": row["difference"], "low": row["low"], "high": row["high"]}
+    theirs = {
+        "paper_low": row.get("paper_low", min(figures)),
+        "paper_high": row.get("paper_high", max(figures)),
+    }
+    return {name: float(value) for name, value in (ours | theirs).items()}
+
+
+def _ours(case: pd.DataFrame, cases: int, some: bool, unit: str) -> str:
+    text = _with_unit(describe(case, 1 if unit == "points" else 2).iloc[0], unit)
+    if cases == 1:
+        return text
+    names = case.select_dtypes(exclude="number").drop(columns=list(_NOT_A_CASE), errors="ignore").iloc[0]
+    for column, name in names[names != ""].items():
+        word = "on" if column == "dataset" else "against" if str(column).endswith("_rival") else "for"
+        text += f" {word} {_labelled(str(name))}"
+    most = ("more" if some else "less") if cases == 2 else "most" if some else "least"
+    return f"{text}, the {most} favourable of {cases} comparisons"
+
+
+def _range(low: float, high: float, unit: str) -> str:
+    if math.isnan(low):
+        return ""
+    ends = (f"{end:+z.1f}" if unit == "points" else f"{end:.2g}" for end in (low, high))
+    return _with_unit(" to ".join(dict.fromkeys(ends)), unit)
+
+
+def _with_unit(text: str, unit: str) -> str:
+    if unit == "points":
+        return f"{text} points"
+    return f"{text.replace('+', '')} times" if unit == "×" else f"{unit} {text.replace('+', '')}"
+
+
+def _notes(cases: pd.DataFrame, case: pd.DataFrame, above: float, below: float | None) -> list[str]:
+    """How all the comparisons fell, and whether the deciding mean hides parts of the other sign."""
+    notes = []
+    if len(cases) > 1:
+        counts = verdicts(cases, above=above, below=below).value_counts()
+        words = {HOLDS: "clearly for the claim", FAILS: "clearly against it", CLOSE: CLOSE}
+        fell = ", ".join(f"{counts.get(word, 0)} {text}" for word, text in words.items())
+        notes.append(f"Of the {len(cases)} comparisons: {fell}.")
+    if (opposite := case.iloc[0].get("opposite")) and not above and not below:
+        notes.append(f"This mean hides parts of the opposite sign: {_labelled(opposite)}.")
+    return notes
+
+
+def _datasets(table: pd.DataFrame) -> str:
+    names: Any = table.get("dataset", table.get("datasets", []))
+    return _labelled(", ".join(dict.fromkeys(name for entry in names for name in entry.split(", "))))
 
 
 def _coverage(table: pd.DataFrame) -> str:
-    names: Any = table.get("dataset", table.get("datasets", []))
-    datasets = ", ".join(dict.fromkeys(name for entry in names for name in entry.split(", ")))
     if "runs" not in table:
-        return datasets
+        return _datasets(table)
     fewest, most = table["runs"].min(), table["runs"].max()
-    return f"{datasets}; {fewest if fewest == most else f'{fewest} to {most}'} runs".removeprefix("; ")
+    runs = counted(most, "paired run") if fewest == most else f"{fewest} to {most} paired runs"
+    return f"{_datasets(table)}; {runs}".removeprefix("; ")
+
+
+def _labelled(text: str) -> str:
+    """Put printed names in place of the names of models and datasets."""
+    return re.sub(r"[\w-]+", lambda word: _NAMES.get(word[0], word[0]), text)

@@ -3,7 +3,7 @@
 Scores come in as fractions, as the records hold them. Differences go out in points, 100 times that.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from scipy import stats
 from gnnlib.errors import InputError
 
 HOLDS, FAILS, CLOSE, UNTESTED = "holds", "does not hold", "too close to call", "not testable here"
+CONSISTENT, SMALLER, LARGER = "consistent", "smaller", "larger"
 
 CONFIDENCE = 0.95
 MIN_RUNS = 3
@@ -59,6 +60,35 @@ def pair(first: pd.DataFrame, second: pd.DataFrame, column: str, *, on: Sequence
     return pairs.drop(columns="split_checksum_rival").dropna(subset="difference")
 
 
+def lead(
+    chosen: pd.DataFrame,
+    first: Collection[str],
+    second: Collection[str],
+    column: str = "test_accuracy",
+    *,
+    of: str = "model",
+) -> pd.DataFrame:
+    """Pair the `chosen` runs of the models `first` with those of `second`; or of variants, by `of`.
+
+    Where a split has several seeds, their mean stands for it, so both sides may have any number.
+    """
+    runs = split_means(chosen, column)
+    return pair(runs[runs[of].isin(first)], runs[runs[of].isin(second)], column)
+
+
+def split_means(chosen: pd.DataFrame, *columns: str) -> pd.DataFrame:
+    """One row for each cell and split: its first run, with `columns` averaged over that split's seeds.
+
+    A dataset with a single split keeps all its runs, since there the seeds are all that varies.
+    """
+    runs = chosen.sort_values("seed", kind="stable").astype(dict.fromkeys(columns, float))
+    resampled = runs.groupby("dataset")["split_checksum"].transform("nunique") > 1
+    splits = runs[resampled].groupby(["model", "dataset", "variant", "split_checksum"])
+    runs.loc[resampled, list(columns)] = splits[list(columns)].transform("mean")
+    later = splits.cumcount() > 0
+    return runs.drop(later.index[later]).sort_index()
+
+
 def intervals(
     pairs: pd.DataFrame, by: Sequence[str] = ("dataset",), *, family: int = 0, p_values: bool = False
 ) -> pd.DataFrame:
@@ -68,9 +98,11 @@ def intervals(
     Rows of a group that share a split are averaged first, and a group's datasets weigh equally, so `by=[]`
     gives one row for the average of everything. `runs` is the fewest on any dataset. An average leaves out
     models with fewer runs on a dataset than others have, and datasets with under three runs; a group with
-    no other has no interval. Unless the rows are by dataset, `datasets` names those that count.
+    no other has no interval. Unless the rows are by dataset, `datasets` names those that count, `left_out`
+    the models that do not, and `opposite` the datasets and models whose own mean has the other sign.
     `p_values` adds the two-sided `p`, and `p_adjusted`, which is below 0.05 where the interval excludes zero.
     """
+    pairs = pairs.reset_index(drop=True)
     groups: list[tuple[Any, pd.DataFrame]] = []
     if by:
         groups = list(pairs.groupby(list(by), sort=False))
@@ -87,7 +119,49 @@ def intervals(
         table["p"] = 2 * stats.t.sf(t.to_numpy(), table["freedom"].to_numpy())
         table["p_adjusted"] = (comparisons * table["p"]).clip(upper=1)
     table = table.drop(columns=["error", "freedom"])
-    return table.drop(columns="datasets") if "dataset" in by else table
+    if "dataset" in by:
+        return table.drop(columns="datasets")
+    counted = [
+        group[group["dataset"].isin(names.split(", "))]
+        for (_, group), names in zip(groups, table["datasets"], strict=True)
+    ]
+    left_out = pd.Series([_left_out(group) for group in counted], dtype=str)
+    return table.assign(
+        left_out=left_out, opposite=pd.Series(map(_opposite, counted, table["difference"]), dtype=str)
+    )
+
+
+def _whole(pairs: pd.DataFrame) -> pd.Series:
+    """Whether each pair is of models that have as many runs on its dataset as any.
+
+    A model with only the first splits would move those alone, and pass for a difference between splits.
+    """
+    seeds = pairs.groupby(["dataset", *pairs.filter(CASE)], dropna=False)["seed"].transform("nunique")
+    return seeds == seeds.groupby(pairs["dataset"]).transform("max")
+
+
+def _left_out(pairs: pd.DataFrame) -> str:
+    whole = _whole(pairs)
+    names = []
+    for dataset, own in pairs.groupby("dataset", sort=False):
+        for side in own.filter(CASE):
+            dropped = set(own[side]) - set(own.loc[whole, side])
+            names += [f"{name} on {dataset}" for name in sorted(dropped)]
+    return ", ".join(names)
+
+
+def _opposite(pairs: pd.DataFrame, mean: float) -> str:
+    """The parts of a mean that have the other sign: by name if they are few, and otherwise counted."""
+    pairs = pairs[_whole(pairs)]
+    varying = [name for name in (*pairs.filter(CASE), "dataset") if pairs[name].nunique() > 1]
+    if not varying:
+        return ""
+    parts = pairs.groupby(varying, sort=False, as_index=False)["difference"].mean()
+    against = parts.loc[(parts["difference"] * mean).round(10) < 0, varying]
+    if against.empty:
+        return ""
+    names = "; ".join(", ".join(filter(None, part)) for part in against.itertuples(index=False))
+    return f"{len(against)} of {len(parts)}" + (f" ({names})" if len(against) <= 4 else "")
 
 
 def _estimate(pairs: pd.DataFrame) -> tuple[str, int, float, float, float]:
@@ -105,10 +179,7 @@ def _estimate(pairs: pd.DataFrame) -> tuple[str, int, float, float, float]:
 
 def _one_dataset(dataset: str, pairs: pd.DataFrame) -> tuple[int, float, float]:
     """Runs, the mean difference, and the variance of that mean (Nadeau and Bengio, 2003)."""
-    # A model with only the first splits would move those alone, and pass for a difference between splits.
-    if cases := [name for name in CASE if name in pairs]:
-        seeds = pairs.groupby(cases, dropna=False)["seed"].transform("nunique")
-        pairs = pairs[seeds == seeds.max()]
+    pairs = pairs[_whole(pairs)]
     resampled = pairs["split_checksum"].nunique() > 1  # on a dataset with one split, only the seed varies
     values = pairs.groupby("split_checksum" if resampled else "seed")["difference"].mean()
     share = TEST_SHARES.get(dataset, TEST_SHARE) if resampled else 0.0
@@ -145,6 +216,16 @@ def verdict(
     found = set(verdicts(table, above=above, below=below))
     order = (HOLDS, CLOSE, FAILS) if some else (FAILS, CLOSE, HOLDS)
     return next((word for word in order if word in found), UNTESTED)
+
+
+def size(low: float, high: float, paper_low: float, paper_high: float) -> str:
+    """Whether our interval lies below the range of the published effect, above it, or meets it.
+
+    The text is empty where either is unknown.
+    """
+    if np.isnan([low, high, paper_low, paper_high]).any():
+        return ""
+    return SMALLER if high < paper_low else LARGER if low > paper_high else CONSISTENT
 
 
 def exact(true: bool | None) -> str:

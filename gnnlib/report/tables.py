@@ -183,6 +183,20 @@ def published_table(compared: pd.DataFrame, *, labels: Mapping[str, str] | None 
     return Table(frame, ["Published mean ± standard deviation (ours minus published), in per cent."])
 
 
+def trace_table(runs: pd.DataFrame, most: int = 12) -> Table:
+    """The first rows of `Results.trace`, with the settings in which its candidates differ."""
+    metric = runs["selected_by"].iloc[0]
+    settings = runs.loc[:, "device":].drop(columns=["device", "chosen", "command"])
+    varied = [name for name in settings if settings[name].astype(str).nunique() > 1]
+    shown = runs.sort_values(["seed", "config"]).head(most).reset_index(drop=True)
+    shown = shown[["seed", "split", *varied, "epoch", f"val_{metric}", f"test_{metric}", "chosen"]]
+    shown[varied] = shown[varied].astype(str)
+    notes = ["A chosen run counts in the cell. The others lost on validation data."] if varied else []
+    if len(runs) > most:
+        notes.append(f"These are the first {most} of {len(runs)} runs. `results.trace` returns them all.")
+    return Table(shown, notes, digits=4)
+
+
 def spread(
     rows: pd.DataFrame,
     value: str,

@@ -26,7 +26,7 @@ CELL = ["model", "dataset", "variant"]
 SCORES = [f"{part}_{metric}" for part in ("val", "test") for metric in METRICS]
 RUN_COLUMNS = [
     *CELL,
-    *("config", "search", "seed", "split", "split_checksum", "key", "selected_by", "epoch"),
+    *("config", "search", "choice", "seed", "split", "split_checksum", "key", "selected_by", "epoch"),
     *SCORES,
     *("test_tally", "val_tally", "notes", "seconds", "device"),
 ]
@@ -107,7 +107,8 @@ class Results:
         runs = runs[runs["selected_by"] == survey.cell.metric].reset_index(drop=True)
         commands = {record["key"]: command(record, survey.cell.metric) for _, record in _finished(survey)}
         runs = runs.drop(columns=["test_tally", "val_tally", "notes"])
-        return runs.assign(chosen=runs["config"] == survey.chosen, command=runs["key"].map(commands))
+        chosen = runs["config"] == runs["seed"].map(survey.chosen_for)
+        return runs.assign(chosen=chosen, command=runs["key"].map(commands))
 
     @cached_property
     def missing(self) -> pd.DataFrame:
@@ -172,6 +173,7 @@ def _table(surveys: list[Survey]) -> pd.DataFrame:
             run = survey.cell.configs[config] | dict(zip(CELL, _name(survey), strict=True))
             run |= {name: record[name] for name in ("seed", "split", "split_checksum", "key", "seconds")}
             run |= {"config": config, "search": record["seed"] in survey.cell.search_seeds}
+            run["choice"] = record["seed"] % survey.cell.splits
             run["device"] = record["provenance"].get("device")
             for result in record["selected"]:
                 row = (
@@ -182,7 +184,12 @@ def _table(surveys: list[Survey]) -> pd.DataFrame:
     settings = sorted(
         {name for s in surveys for config in s.cell.configs for name in config} - {*RUN_COLUMNS}
     )
-    types = dict.fromkeys([*SCORES, "seconds"], float) | {"search": bool, "config": int, "seed": int}
+    types = dict.fromkeys([*SCORES, "seconds"], float) | {
+        "search": bool,
+        "config": int,
+        "choice": int,
+        "seed": int,
+    }
     return pd.DataFrame(rows, columns=RUN_COLUMNS + settings).astype(types)
 
 
@@ -190,10 +197,11 @@ def choose(runs: pd.DataFrame, metric: str | Mapping[str, str]) -> pd.DataFrame:
     """Each cell's runs of its best candidate, with both the epoch and the candidate selected by `metric`.
 
     Only validation scores on the search seeds count. `metric` may differ by dataset.
+    Where a cell chooses within each split, its runs may be of several candidates.
     """
     kept: list[int] = []
     runs = runs.reset_index(drop=True)
-    for _, cell in runs.groupby(CELL, sort=False):
+    for _, cell in runs.groupby([*CELL, *runs.filter(["choice"])], sort=False):
         name = match_name(
             metric if isinstance(metric, str) else metric[cell["dataset"].iloc[0]], METRICS, "metric"
         )

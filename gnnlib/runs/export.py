@@ -47,7 +47,7 @@ def _notebooks_by_run(store: Store, grids: Mapping[str, list[Cell]]) -> dict[tup
         for cell in identified(cells):
             survey = Survey(cell, store)
             for seed in cell.seeds:
-                if record := survey.finished(survey.run(survey.chosen, seed)):
+                if record := survey.finished(survey.chosen_run(seed)):
                     found.setdefault(_identity(record), set()).add(notebook)
     return found
 

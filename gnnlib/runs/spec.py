@@ -19,6 +19,7 @@ class Cell:
 
     Every candidate in `configs` is trained on the first `search_runs` seeds (by default, on all `runs`).
     The one with the best mean validation `metric` there is chosen, and is trained on the other seeds too.
+    With `splits`, each split makes that choice on its own search runs, and run i has split i modulo `splits`.
     """
 
     model: Any  # a registry name, "package.module:Class" or a class
@@ -31,16 +32,21 @@ class Cell:
     departures: tuple[str, ...] = ()  # from the paper's protocol
     over_budget: bool = False  # not trained: the store holds an estimate of its time instead
     first_seed: int = 0
+    splits: int = 1  # how many separate choices are made
 
     def __post_init__(self) -> None:
         if not self.configs:
             raise InputError("A cell needs at least one configuration.")
-        for name, least in (("runs", 1), ("search_runs", 1), ("first_seed", 0)):
+        for name, least in (("runs", 1), ("search_runs", 1), ("first_seed", 0), ("splits", 1)):
             value = getattr(self, name)
             if name == "search_runs" and value is None:
                 continue
             if type(value) is not int or value < least:
                 raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        if self.splits > len(self.search_seeds):
+            raise InputError(
+                f"{self.splits} splits cannot each choose from {len(self.search_seeds)} search runs."
+            )
 
     @property
     def seeds(self) -> range:

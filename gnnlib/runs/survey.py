@@ -82,16 +82,31 @@ class Survey:
         configs = range(len(self.cell.configs))
         return [self.run(config, seed) for seed in self.cell.search_seeds for config in configs]
 
-    @cached_property
+    @property
     def chosen(self) -> int:
-        """The candidate that leads on validation data so far."""
+        """The candidate that leads on validation data so far; with a choice for each split, the first's."""
+        return self.chosen_for(self.cell.first_seed)
+
+    def chosen_for(self, seed: int) -> int:
+        """The candidate that counts for this seed."""
+        return self._winners[seed % self.cell.splits]
+
+    def chosen_run(self, seed: int) -> Run:
+        return self.run(self.chosen_for(seed), seed)
+
+    @cached_property
+    def _winners(self) -> list[int]:
+        splits, seeds = self.cell.splits, self.cell.search_seeds
+        return [self._winner([seed for seed in seeds if seed % splits == split]) for split in range(splits)]
+
+    def _winner(self, seeds: Sequence[int]) -> int:
         if len(self.cell.configs) == 1 or not self.records:
             return 0
         from gnnlib.metrics import scores
 
         found: dict[int, list[float | None]] = {}
         for config in range(len(self.cell.configs)):
-            records = [self.finished(self.run(config, seed)) for seed in self.cell.search_seeds]
+            records = [self.finished(self.run(config, seed)) for seed in seeds]
             results = [selection(record, self.cell.metric) for record in records if record]
             found[config] = [
                 scores(result["val"])[self.cell.metric] if result else None for result in results
@@ -102,7 +117,7 @@ class Survey:
     def departures(self) -> tuple[str, ...]:
         """How the cell departs from its paper. A search that has not ended counts as one more departure."""
         configs = range(len(self.cell.configs))
-        seeds = [seed for seed in self.cell.search_seeds if self.finished(self.run(self.chosen, seed))]
+        seeds = [seed for seed in self.cell.search_seeds if self.finished(self.chosen_run(seed))]
         judged = sum(all(self.states[self.run(c, seed).key] in SETTLED for seed in seeds) for c in configs)
         if judged == len(configs):
             return self.cell.departures
@@ -111,7 +126,7 @@ class Survey:
     @cached_property
     def rest(self) -> list[Run]:
         """The chosen candidate's runs after the search."""
-        return [self.run(self.chosen, seed) for seed in self.cell.seeds[len(self.cell.search_seeds) :]]
+        return [self.chosen_run(seed) for seed in self.cell.seeds[len(self.cell.search_seeds) :]]
 
     @cached_property
     def states(self) -> dict[str, str]:
@@ -119,7 +134,7 @@ class Survey:
 
     @property
     def done(self) -> int:
-        return sum(self.states[self.run(self.chosen, seed).key] == "done" for seed in self.cell.seeds)
+        return sum(self.states[self.chosen_run(seed).key] == "done" for seed in self.cell.seeds)
 
     @property
     def epochs(self) -> int:
