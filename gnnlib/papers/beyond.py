@@ -136,6 +136,7 @@ def best_shot(
 ) -> list[Cell]:
     """A longer search that also covers the pooling, and the same budget without pooling.
 
+    The variant "default" is the same model's cell of Table 2 or 3.
     A larger graph tries only the best few trials, so it has a cell once `store` holds the searches on Cora
     and Citeseer.
     """
@@ -144,7 +145,7 @@ def best_shot(
         made = _cell(model, dataset, plan, profile=profile, runs=runs, epochs=epochs)
         configs = best_shot_trials(model, dataset, epochs)
         kept = tuple(configs[trial] for trial in trials if trial < len(configs))
-        return replace(made, configs=kept, search_runs=min(SEARCH_RUNS, made.runs))
+        return replace(made, configs=kept, search_runs=min(SEARCH_RUNS, made.runs), variant="best shot")
 
     graphs, cells = node_datasets(datasets, (*BEST_SHOT_ON, *LARGER)), []
     for model in node_models(models, ("gapformer", "gapformer-no-pooling")):
@@ -153,7 +154,9 @@ def best_shot(
         larger = [dataset for dataset in graphs if dataset in LARGER]
         if larger and (few := _best_few([search(dataset) for dataset in HOMOPHILIC], store)):
             cells += [cell(model, dataset, Plan(3), few) for dataset in larger]
-    return within_splits(cells)
+    table = partial(gapformer.table2, profile, runs=runs, epochs=epochs)
+    defaults = [default for cell in cells for default in table(datasets=[cell.dataset], models=[cell.model])]
+    return within_splits([*(replace(cell, variant="default") for cell in defaults), *cells])
 
 
 def _best_few(searches: Sequence[Cell], store: str | Path | None) -> list[int]:
@@ -242,6 +245,8 @@ def rare_classes(
 NOTEBOOKS: dict[str, Callable[..., list[Cell]]] = {
     "beyond/rankings": rankings,
     "beyond/fair_baselines": fair_baselines,
+    "beyond/best_shot": best_shot,
+    "beyond/why_the_baselines_were_weak": both_recipes,
     "beyond/hybrid_pooling": hybrid,
     "beyond/when_pooling_helps": constants,
     "beyond/rare_classes": rare_classes,

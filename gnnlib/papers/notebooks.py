@@ -13,4 +13,6 @@ def notebook_cells(name: str, profile: str, store: Path, **parameters: Any) -> l
     """The cells of the notebook `name` on `store`, when it is given these `parameters`."""
     if name in pitfalls.NOTEBOOKS:
         parameters = {"recipe": "auto", "store": store} | parameters
+    if GRIDS[name] is beyond.best_shot:  # which trials go on to the larger graphs depends on the records
+        parameters = {"store": store} | parameters
     return GRIDS[name](profile, **parameters)

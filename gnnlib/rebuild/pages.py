@@ -1,4 +1,4 @@
-"""The parts of the manual that come from the notebooks' output: the README's verdicts, and the gallery."""
+"""The parts of the manual that come from the notebooks' output: verdicts, errata, timings and the gallery."""
 
 import json
 import re
@@ -8,6 +8,7 @@ import pandas as pd
 
 from gnnlib.display import markdown_table
 from gnnlib.report.claims import as_markdown, gather
+from gnnlib.report.findings import errata, findings
 
 SECTIONS = {"gapformer": "Gapformer", "pitfalls": "Evaluation Pitfalls", "beyond": "Beyond the papers"}
 MARK = "<!-- ./run_all.sh writes this {} -->\n"
@@ -16,8 +17,7 @@ BLOCK = re.compile(rf"(?<={re.escape(MARK.format('table'))}).*?(?=<!-- end of th
 
 def pages(root: Path) -> dict[Path, str]:
     """Each page of the checkout `root` that has a generated part, with the text that it should hold."""
-    readme, speed = root / "README.md", root / "docs/speed.md"
-    tables = {readme: _verdicts, speed: _speed}
+    tables = {root / "README.md": _verdicts, root / "docs/errata.md": _errata, root / "docs/speed.md": _speed}
     found = {path: _filled(path, table(root)) for path, table in tables.items() if path.exists()}
     return found | {root / "docs/gallery.md": _gallery(root)}
 
@@ -27,11 +27,18 @@ def _filled(page: Path, table: str) -> str:
 
 
 def _verdicts(root: Path) -> str:
-    claims = gather(root / "figures")
-    main = claims[claims["main"]].sort_values(
-        "source", key=lambda names: names.map(list(SECTIONS).index), kind="stable"
-    )
-    return as_markdown(main, "notebooks/", brief=True)
+    main = gather(root / "figures").query("main")
+    parts = [
+        findings(main),
+        "![The main claims: published effects beside ours](figures/beyond/claims_main.png)",
+    ]
+    for source, claims in main.groupby("source", sort=False):
+        parts += [f"### {SECTIONS[str(source)]}", as_markdown(claims, "notebooks/", brief=True)]
+    return "\n\n".join(parts)
+
+
+def _errata(root: Path) -> str:
+    return errata(gather(root / "figures"), "../notebooks/")
 
 
 def _speed(root: Path) -> str:

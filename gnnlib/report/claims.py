@@ -36,8 +36,8 @@ COLUMNS = ["claim", "paper", "ours", "verdict", "covers", "note", "main", "kind"
 KINDS = ("claim", "erratum", "own")  # a paper's finding, a figure that it prints, and a question of ours
 SOURCES = {"gapformer": "Gapformer", "pitfalls": "Evaluation Pitfalls", "beyond": "Our own questions"}
 SIZE_WORDS = {
-    CONSISTENT: "consistent with the paper",
     SMALLER: "smaller than published",
+    CONSISTENT: "consistent with the paper",
     LARGER: "larger than published",
 }
 
@@ -173,13 +173,17 @@ def as_markdown(claims: pd.DataFrame, notebooks: str, *, brief: bool = False) ->
     """
     shown = for_print(claims).frame.map(markdown_text)
     for place, row in enumerate(claims.to_dict("records")):
-        if row["notebook"]:
-            link = f"{notebooks}{row['source']}/{row['notebook']}.ipynb"
-            shown.loc[place, "Claim"] = f"[{shown.loc[place, 'Claim']}]({link})"
+        shown.loc[place, "Claim"] = linked(row, notebooks)
         shown.loc[place, "Verdict"] = f"**{row['verdict']}**"
         if not brief:
             shown.loc[place, "Note"] = markdown_text(". ".join(filter(None, [row["covers"], row["note"]])))
     return markdown_table([list(shown.columns), *shown.to_numpy().tolist()])
+
+
+def linked(row: Mapping[Any, Any], notebooks: str) -> str:
+    """A gathered claim in Markdown, as a link to the notebook that judges it, if one does."""
+    text = markdown_text(row["claim"])
+    return f"[{text}]({notebooks}{row['source']}/{row['notebook']}.ipynb)" if row["notebook"] else text
 
 
 def _judged(table: pd.DataFrame) -> pd.DataFrame:
@@ -252,7 +256,7 @@ def _notes(cases: pd.DataFrame, case: pd.DataFrame, above: float, below: float |
         fell = ", ".join(f"{counts.get(word, 0)} {text}" for word, text in words.items())
         notes.append(f"Of the {len(cases)} comparisons: {fell}.")
     if (opposite := case.iloc[0].get("opposite")) and not above and not below:
-        notes.append(f"This mean hides parts of the opposite sign: {_labelled(opposite)}.")
+        notes.append(f"The mean hides differences of the opposite sign: {_labelled(opposite)}.")
     return notes
 
 

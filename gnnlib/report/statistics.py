@@ -81,7 +81,9 @@ def split_means(chosen: pd.DataFrame, *columns: str) -> pd.DataFrame:
 
     A dataset with a single split keeps all its runs, since there the seeds are all that varies.
     """
-    runs = chosen.sort_values("seed", kind="stable").astype(dict.fromkeys(columns, float))
+    runs = (
+        chosen.reset_index(drop=True).sort_values("seed", kind="stable").astype(dict.fromkeys(columns, float))
+    )
     resampled = runs.groupby("dataset")["split_checksum"].transform("nunique") > 1
     splits = runs[resampled].groupby(["model", "dataset", "variant", "split_checksum"])
     runs.loc[resampled, list(columns)] = splits[list(columns)].transform("mean")
@@ -121,14 +123,11 @@ def intervals(
     table = table.drop(columns=["error", "freedom"])
     if "dataset" in by:
         return table.drop(columns="datasets")
-    counted = [
-        group[group["dataset"].isin(names.split(", "))]
-        for (_, group), names in zip(groups, table["datasets"], strict=True)
-    ]
-    left_out = pd.Series([_left_out(group) for group in counted], dtype=str)
-    return table.assign(
-        left_out=left_out, opposite=pd.Series(map(_opposite, counted, table["difference"]), dtype=str)
-    )
+    remarks = []
+    for (_, group), row in zip(groups, table.to_dict("records"), strict=True):
+        counted = group[group["dataset"].isin(row["datasets"].split(", "))]
+        remarks.append((_left_out(counted), _opposite(counted, row["difference"])))
+    return table.join(pd.DataFrame(remarks, columns=["left_out", "opposite"], dtype=str))
 
 
 def _whole(pairs: pd.DataFrame) -> pd.Series:

@@ -183,6 +183,17 @@ def published_table(compared: pd.DataFrame, *, labels: Mapping[str, str] | None 
     return Table(frame, ["Published mean ± standard deviation (ours minus published), in per cent."])
 
 
+def winners(chosen: pd.DataFrame, setting: str, *, labels: Mapping[str, str] | None = None) -> pd.DataFrame:
+    """A grid of the values of a numeric `setting` among the `chosen` runs of each model and dataset."""
+    won = (
+        chosen.reindex(columns=["model", "dataset", setting])
+        .dropna()
+        .groupby(["model", "dataset"], sort=False)
+    )
+    texts = won[setting].agg(lambda values: "/".join(f"{value:g}" for value in sorted(set(values))))
+    return spread(texts.reset_index(), setting, labels=labels)
+
+
 def trace_table(runs: pd.DataFrame, most: int = 12) -> Table:
     """The first rows of `Results.trace`, with the settings in which its candidates differ."""
     metric = runs["selected_by"].iloc[0]

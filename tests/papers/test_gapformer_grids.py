@@ -43,7 +43,8 @@ def test_only_two_models_on_large_graphs_are_over_budget():
 
 
 def test_each_departure_is_worked_out():
-    assert one(gapformer.table3, "gcn", "texas").departures == ("settings chosen on the first 2 runs",)
+    assert one(gapformer.table3, "gcn", "actor").departures == ("settings chosen on the first 2 runs",)
+    assert one(gapformer.table3, "gcn", "texas").departures == ()
     assert one(gapformer.table2, "gcn", "photo", epochs=20).departures == (
         "3 runs, not 10",
         "20 epochs, not 200",
