@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from html import escape
 from string import ascii_letters, digits
 
@@ -20,24 +20,18 @@ def text_table(rows: Rows, *, left: bool = False, indent: str = "") -> str:
     return "\n".join(lines)
 
 
-def html_table(
-    rows: Rows, *, header: bool = True, left: bool = False, bold: Collection[tuple[int, int]] = ()
-) -> str:
-    """An HTML table of the escaped `rows`. With `header`, the first row holds the headings.
-
-    `bold` has the row and the column of each cell of the body that is set in bold.
-    """
+def html_table(rows: Rows, *, header: bool = True, left: bool = False) -> str:
+    """An HTML table of the escaped `rows`. With `header`, the first row holds the headings."""
     style = ' style="text-align: left"' if left else ""
 
-    def line(row: Sequence[str], tag: str, number: int | None = None) -> str:
-        cells = (f"<b>{text}</b>" if (number, i) in bold else text for i, text in enumerate(map(escape, row)))
-        return "<tr>" + "".join(f"<{tag}{style}>{cell}</{tag}>" for cell in cells) + "</tr>"
+    def line(row: Sequence[str], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}{style}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
 
     # These classes keep a notebook from typesetting a name such as $5-$10 as mathematics.
     has_dollar = any("$" in cell for row in rows for cell in row)
     start = '<table class="tex2jax_ignore mathjax_ignore">' if has_dollar else "<table>"
     head = f"<thead>{line(rows[0], 'th')}</thead>" if header else ""
-    body = [line(row, "td", number) for number, row in enumerate(rows[1:] if header else rows)]
+    body = [line(row, "td") for row in (rows[1:] if header else rows)]
     return "\n".join([start, f"{head}<tbody>", *body, "</tbody></table>"])
 
 

@@ -76,14 +76,15 @@ def test_the_best_is_bold_and_its_ties_are_marked():
     table = given(three_models())
     assert list(table.scores["best"]) == [False, True, False] * 2
     assert list(table.scores["tied"]) == [True, False, False] * 2
-    head, _, *rows = table.to_latex(digits=1).splitlines()[2:7]
+    head, *rows = [line for line in table.to_latex(digits=1).splitlines() if " & " in line]
     assert head == r"Model & Texas & tolokers \\"
     assert [row.split(" & ")[:2] for row in rows] == [
-        [r"My\_Net", r"75.0 $\pm$ 4.1 \dag{}"],
+        [r"My\_Net", r"\underline{75.0 $\pm$ 4.1}"],
         ["GCN", r"\textbf{75.2 $\pm$ 3.4}"],
         ["MLP", r"55.1 $\pm$ 3.7"],
     ]
-    assert table._repr_html_().count("<b>75.20 ± 3.42</b>") == repr(table).count("75.20 ± 3.42 *") == 2
+    assert table._repr_html_().count("<b>75.20&nbsp;±&nbsp;3.42</b>") == 2
+    assert repr(table).count("75.20 ± 3.42 *") == repr(table).count("75.00 ± 4.12 †") == 2
 
 
 def test_equal_scores_share_the_lead_and_two_runs_decide_nothing():
@@ -92,6 +93,7 @@ def test_equal_scores_share_the_lead_and_two_runs_decide_nothing():
     short = given({("gcn", "texas"): BASE[:2], ("mlp", "texas"): BASE[:2] - 0.5})
     assert short.differences[["low", "p", "p_adjusted"]].isna().all(axis=None)
     assert list(short.differences["verdict"]) == ["too few runs"] and "fewer than 3 runs" in short.to_latex()
+    assert not short.scores["tied"].any()
 
 
 def test_a_model_that_lost_runs_cannot_be_best_and_is_paired_on_the_rest():

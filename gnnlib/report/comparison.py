@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from gnnlib.metrics import LABELS, METRICS
-from gnnlib.report.statistics import FAILS, HOLDS, MIN_RUNS, UNTESTED, describe, intervals, pair, verdicts
+from gnnlib.report import ties
+from gnnlib.report.statistics import FAILS, HOLDS, UNTESTED, describe, intervals, pair, verdicts
 from gnnlib.report.style import model_label
+from gnnlib.report.table_cells import BEST, TIED, Text
 from gnnlib.report.tables import Table, mean_sd, why_empty
 
 POINTS = ["difference", "low", "high"]
 VERDICTS = {HOLDS: "ahead", FAILS: "behind", UNTESTED: "too few runs"}
-TIE = "†"
 
 
 class Comparison:
@@ -36,15 +37,18 @@ class Comparison:
         self._models = _printed_names(list(cells["model"].unique()))
         own_scores = [run[f"test_{run['selected_by']}"] for run in runs.to_dict("records")]
         self._scored = runs[["model", "dataset", "seed", "split_checksum"]].assign(score=own_scores)
-        self.scores = self._with_ranks(self._summary())
+        self.scores = self._summary()
+        self._ranks, self._legend = self._ranked()
+        self.scores.insert(6, "best", self._ranks == BEST)
+        self.scores.insert(7, "tied", self._ranks == TIED)
         self.differences = self._first_against_others()
 
     def to_latex(self, digits: int = 2) -> str:
-        """The table of scores as a booktabs `tabular`, with the best in bold and a dagger on each tie."""
+        """The table of scores as a booktabs `tabular`, with the best in bold and its ties underlined."""
         return self._score_table(digits).to_latex()
 
     def __repr__(self) -> str:
-        tables = [f"{title}\n{table!r}" for title, table in self._tables(best_mark=" *")]
+        tables = [f"{title}\n{table!r}" for title, table in self._tables()]
         return "\n\n".join(tables)
 
     def _repr_html_(self) -> str:
@@ -67,20 +71,15 @@ class Comparison:
             "state",
             "reason",
         ]
-        return self._cells.join(scores, on=keys).join(means, on=keys)[columns]
+        return self._cells.join(scores, on=keys).join(means, on=keys)[columns].reset_index(drop=True)
 
-    def _with_ranks(self, scores: pd.DataFrame) -> pd.DataFrame:
-        """`scores` with `best`, and `tied` for the models that are not clearly behind the best."""
-        # A model that lost some runs has its mean from other splits, so that mean cannot win.
-        complete = scores["runs"] == scores.groupby("dataset")["runs"].transform("max")
-        means = scores["mean"].where(complete).round(12)
-        best = means == means.groupby(scores["dataset"]).transform("max")
-        leads = self._leads(scores[best].drop_duplicates("dataset"))
-        beaten = leads.loc[verdicts(leads) == HOLDS, ["model_rival", "dataset"]]
-        behind = pd.MultiIndex.from_frame(scores[["model", "dataset"]]).isin(pd.MultiIndex.from_frame(beaten))
-        scores.insert(6, "best", best)
-        scores.insert(7, "tied", scores["mean"].notna() & ~best & ~behind)
-        return scores
+    def _ranked(self) -> tuple[pd.Series, list[str]]:
+        """The rank of each row of `scores`, and the notes that explain the marks."""
+        cells = self.scores.assign(n=self.scores["runs"], wanted=self._cells["wanted"].to_numpy())
+        runs = self._scored.merge(cells[["model", "dataset"]].reset_index(names="cell"))
+        # The intervals hold together over all datasets, like those of the differences that are shown below.
+        ranks = ties.ranks(cells, runs[["cell", *ties.RUN]].dropna())
+        return ranks, ties.legend(ranks, cells, "together")
 
     def _leads(self, leaders: pd.DataFrame) -> pd.DataFrame:
         """The paired lead, in points, of each dataset's row in `leaders` over the other models there."""
@@ -101,41 +100,32 @@ class Comparison:
         table[POINTS] /= 100
         return table
 
-    def _tables(self, best_mark: str = "") -> list[tuple[str, Table]]:
-        tables = [("Test scores", self._score_table(2, best_mark))]
+    def _tables(self) -> list[tuple[str, Table]]:
+        tables = [("Test scores", self._score_table(2))]
         if len(self.differences):
             first = self._models[self.scores["model"].iloc[0]]
             tables.append((f"{first} minus each other model", self._difference_table()))
         return tables
 
-    def _score_table(self, digits: int, best_mark: str = "") -> Table:
+    def _score_table(self, digits: int) -> Table:
         models, datasets = list(self._models), list(self.scores["dataset"].unique())
         wanted = int(self._cells["wanted"].max())
         grid = [[self._models[model], *("" for _ in datasets)] for model in models]
-        bold, problems = set(), []
-        for row in self.scores.to_dict("records"):
+        problems = []
+        for row, rank in zip(self.scores.to_dict("records"), self._ranks, strict=True):
             line, column = models.index(row["model"]), 1 + datasets.index(row["dataset"])
             text = mean_sd(100 * row["mean"], 100 * row["sd"], digits)
             if np.isnan(row["mean"]):
                 text = why_empty(row["state"])
             elif row["runs"] < wanted:
                 text += f" ({row['runs']} of {wanted} runs)"
-            if row["best"]:
-                text += best_mark
-                bold.add((line, column))
-            grid[line][column] = f"{text} {TIE}" if row["tied"] else text
+            grid[line][column] = Text.marked(text, rank)
             if row["reason"]:
                 problems.append(
                     f"{self._models[row['model']]} on {self._label(row['dataset'])}: {row['reason']}"
                 )
-        legend = (
-            f"{best_mark.strip() or 'Bold'}: the best mean. {TIE}: not clearly behind it, "
-            "by paired 95% intervals that hold together."
-        )
-        if wanted < MIN_RUNS:
-            legend += f" With fewer than {MIN_RUNS} runs, no model can be shown to be behind."
-        notes = [self._protocol(wanted), legend, *self._budget(), *self._notes, *problems]
-        return Table(pd.DataFrame(grid, columns=["Model", *map(self._label, datasets)]), notes, bold=bold)
+        notes = [self._protocol(wanted), *self._legend, *self._budget(), *self._notes, *problems]
+        return Table(pd.DataFrame(grid, columns=["Model", *map(self._label, datasets)], dtype=object), notes)
 
     def _protocol(self, runs: int) -> str:
         by_metric = self.scores.groupby("metric", sort=False)["dataset"].unique()

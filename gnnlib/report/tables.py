@@ -1,64 +1,73 @@
 """Tables that show every number, mark every departure, and say why a cell is empty."""
 
-import html
 import math
+import re
 import string
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from gnnlib.display import html_table, text_table
+from gnnlib.display import text_table
+from gnnlib.report import table_html, table_latex, ties
 from gnnlib.report.style import model_label
+from gnnlib.report.table_cells import BEST, TIED, Rows, Text
 
 CELL = ["model", "dataset", "variant"]
-
-_LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}",
-    "<": "$<$", ">": "$>$", "[": "{[}", "]": "{]}", "*": "{*}", "–": "--", "—": "---", "…": r"\dots{}",
-    "±": r"$\pm$", "×": r"$\times$", "−": "$-$", "≥": r"$\geq$", "≤": r"$\leq$", "≈": r"$\approx$",
-    "→": r"$\to$", "†": r"\dag{}", "²": "$^2$", "′": "$'$", "·": r"$\cdot$", "α": r"$\alpha$",
-    "β": r"$\beta$", "τ": r"$\tau$", "ρ": r"$\rho$", "Δ": r"$\Delta$",
-}  # fmt: skip
+NO_DATA = "no data"
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """A DataFrame and its footnotes, shown whole. pandas would elide rows, which nbval then cannot check."""
+    """A DataFrame and its footnotes, shown whole. pandas would elide rows, which nbval then cannot check.
+
+    A column that holds only "no data" is in `frame` and in the CSV. Elsewhere a note stands for it.
+    """
 
     frame: pd.DataFrame
     notes: Sequence[str] = ()
     digits: int = 2
-    bold: Collection[tuple[int, int]] = ()  # the row and the column of each cell that is set in bold
 
-    def _rows(self) -> list[list[str]]:
+    def _rows(self) -> Rows:
         """The heading, then each row, as text."""
         flat = flatten(self.frame)
-        body = flat.itertuples(index=False, name=None)
-        return [list(flat.columns), *([_text(value, self.digits) for value in row] for row in body)]
+        return [
+            [value if isinstance(value, Text) else Text(_text(value, self.digits)) for value in row]
+            for row in (flat.columns, *flat.itertuples(index=False, name=None))
+        ]
+
+    def _shown(self) -> tuple[Rows, list[str]]:
+        """The rows and the notes that a reader sees."""
+        rows = self._rows()
+        columns = list(zip(*rows, strict=True))
+        empty = [i for i, column in enumerate(columns) if i and set(column[1:]) - {"–"} == {NO_DATA}]
+        # A table of claims has a column that only says which of them go into the README.
+        internal = [rows[0].index(Text("main"))] if {"claim", "verdict", "main"} <= set(rows[0]) else []
+        notes = list(self.notes)
+        if empty:
+            notes.append(f"Left out, since there is no data: {', '.join(rows[0][i] for i in empty)}.")
+        return [[cell for i, cell in enumerate(row) if i not in empty + internal] for row in rows], notes
 
     def __repr__(self) -> str:
-        return "\n".join([text_table(self._rows(), left=True), *self.notes])
+        rows, notes = self._shown()
+        signs = {BEST: " *", TIED: " †", "": ""}
+        table = text_table([[cell + signs[cell.rank] for cell in row] for row in rows], left=True)
+        if any(cell.rank for row in rows for cell in row):
+            notes = [re.sub("^Underlined:", "†:", re.sub("^Bold:", "*:", note)) for note in notes]
+        return "\n".join([table, *notes])
 
     def _repr_html_(self) -> str:
-        notes = "<br>\n".join(map(html.escape, self.notes))
-        return html_table(self._rows(), bold=self.bold) + (f"<p><small>{notes}</small></p>" if notes else "")
+        return table_html.to_html(*self._shown())
 
     def to_csv(self) -> str:
+        """Every column as plain text, without the notes or the marks of the best and its ties."""
         head, *body = self._rows()
         return pd.DataFrame(body, columns=head).to_csv(index=False, lineterminator="\n")
 
     def to_latex(self) -> str:
-        """A `tabular` for the booktabs package, followed by the footnotes."""
-        rows = [list(map(_latex, row)) for row in self._rows()]
-        for row, column in self.bold:
-            rows[1 + row][column] = rf"\textbf{{{rows[1 + row][column]}}}"
-        head, *body = (" & ".join(row) + r" \\" for row in rows)
-        columns = "l" + "r" * (len(rows[0]) - 1)
-        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
-        notes = [rf"\par{{\footnotesize {_latex(note)}}}" for note in self.notes]
-        return "\n".join([*lines, r"\end{tabular}", *notes, ""])
+        """A `tabular` for the booktabs package, or several if one would not fit a page, and the footnotes."""
+        return table_latex.to_latex(*self._shown())
 
 
 def flatten(frame: pd.DataFrame) -> pd.DataFrame:
@@ -81,10 +90,6 @@ def _text(value: Any, digits: int) -> str:
     return ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
-def _latex(text: str) -> str:
-    return "".join(_LATEX.get(char, char) for char in text)
-
-
 def mean_sd(mean: float, sd: float, digits: int = 2) -> str:
     """Format a score as "80.27 ± 4.01". A single run has no deviation, and gives the mean alone."""
     return _text(mean, digits) + ("" if math.isnan(sd) else f" ± {_text(sd, digits)}")
@@ -93,17 +98,20 @@ def mean_sd(mean: float, sd: float, digits: int = 2) -> str:
 def summarise(cells: pd.DataFrame, chosen: pd.DataFrame, value: str = "test_accuracy") -> pd.DataFrame:
     """Summarise the column `value` of the `chosen` runs, for each row of `Results.cells`.
 
-    Returns `cells` with three more columns: the `mean` and the sample `sd` in per cent, and the count `n`.
+    Returns `cells` with the `mean` and the sample `sd` in per cent, and the count `n`. For `score_table` to
+    find ties, `scored` has the name `value`, and `per_run` has each run's seed, split and score.
     """
-    scores = (
-        {key: 100 * runs[value].astype(float) for key, runs in chosen.groupby(CELL)} if len(chosen) else {}
-    )
-    none = pd.Series(dtype=float)
-    found = [scores.get(key, none) for key in cells[CELL].itertuples(index=False, name=None)]
+    runs = chosen.reindex(columns=[*CELL, "seed", "split_checksum", value]).astype({value: float})
+    by_cell = dict(list(runs.groupby(CELL)))
+    found = [by_cell.get(key, runs.iloc[:0]) for key in cells[CELL].itertuples(index=False, name=None)]
+    scores = [100 * each[value] for each in found]
+    per_run = [tuple(zip(each["seed"], each["split_checksum"], each[value], strict=True)) for each in found]
     return cells.assign(
-        mean=pd.Series([each.mean() for each in found], cells.index, float),
-        sd=pd.Series([each.std() for each in found], cells.index, float),
-        n=pd.Series([each.count() for each in found], cells.index, int),
+        mean=pd.Series([each.mean() for each in scores], cells.index, float),
+        sd=pd.Series([each.std() for each in scores], cells.index, float),
+        n=pd.Series([each.count() for each in scores], cells.index, int),
+        scored=value,
+        per_run=pd.Series(per_run, cells.index, object),
     )
 
 
@@ -139,25 +147,41 @@ def score_table(
     """The rows of `summarise` as a grid of "mean ± s.d. (runs) marks", in the order in which they come.
 
     `labels` gives the printed names of datasets or variants. Models always get theirs.
+    The best mean on each dataset is marked, and so are its ties. Different metrics do not compete.
     """
+    summary = summary.reset_index(drop=True)
+    ranks, legend = _ranks(summary)
     letters = [*string.ascii_lowercase, *(a + b for a in "abc" for b in string.ascii_lowercase)]
     marks = dict(zip(departures(summary), letters, strict=False))
     keys = [*([index] if isinstance(index, str) else index), columns]
-    texts = []
+    texts: list[str] = []
     reasons: dict[str, list[str]] = {}
-    for row in summary.to_dict("records"):
+    for row, rank in zip(summary.to_dict("records"), ranks, strict=True):
         if row["n"]:
             mark = ",".join(sorted(marks[text] for text in _departures(row)))
-            texts.append(f"{mean_sd(row['mean'], row['sd'], digits)} ({row['n']}) {mark}".strip())
+            texts.append(Text.marked(f"{mean_sd(row['mean'], row['sd'], digits)} ({row['n']})", rank, mark))
             continue
         texts.append(why_empty(row["state"]))
         if row["state"] in ("over-budget", "out-of-memory", "failed") and row["reason"]:
             place = ", ".join(_label(key, row[key], labels) for key in keys if row[key] != "")
             reasons.setdefault(row["reason"], []).append(place)
-    notes = ["Mean ± standard deviation (number of runs), in per cent."]
+    notes = ["Mean ± standard deviation (number of runs), in per cent.", *legend]
     notes += [f"{mark}: {text}." for text, mark in marks.items()]
     notes += [f"{'; '.join(places)}: {reason}" for reason, places in reasons.items()]
-    return Table(spread(summary.assign(text=texts), "text", index, columns, labels=labels), notes)
+    return Table(pd.DataFrame(_lines(summary, texts, index, columns, labels), dtype=object), notes)
+
+
+def _ranks(summary: pd.DataFrame) -> tuple[pd.Series, list[str]]:
+    """The rank of each row among those of its dataset and metric, and the notes that explain the marks."""
+    filled = summary[summary["n"] > 0]
+    contests = filled.groupby(list(filled.filter(["dataset", "scored", "metric"])), dropna=False)
+    ranks = pd.Series("", summary.index, object)
+    for _, cells in contests:
+        if len(cells) > 1:
+            runs = [(cell, *run) for cell, own in cells.get("per_run", {}).items() for run in own]
+            ranks[cells.index] = ties.ranks(cells, pd.DataFrame(runs, columns=["cell", *ties.RUN]).dropna())
+    apart = filled.assign(dataset=contests.ngroup())
+    return ranks, ties.legend(ranks[filled.index], apart, "together on each dataset")
 
 
 def beside(summary: pd.DataFrame, printed: pd.DataFrame) -> pd.DataFrame:
@@ -171,16 +195,27 @@ def beside(summary: pd.DataFrame, printed: pd.DataFrame) -> pd.DataFrame:
 
 
 def published_table(compared: pd.DataFrame, *, labels: Mapping[str, str] | None = None) -> Table:
-    """The rows of `beside` as a grid of "published ± s.d. (ours minus published)"."""
+    """The rows of `beside` as a grid of "published ± s.d. (ours minus published)".
 
-    def text(row: Mapping[Any, Any]) -> Any:
+    The best published mean on each dataset is marked. A dataset that the paper lacks is left out.
+    """
+
+    def text(row: Mapping[Any, Any], best: bool) -> Any:
         if math.isnan(row["published"]):
             return row["published_note"]
         gap = "" if math.isnan(row["difference"]) else f" ({round(row['difference'], 10):+z.2f})"
-        return mean_sd(row["published"], row["published_sd"]) + gap
+        return Text.marked(mean_sd(row["published"], row["published_sd"]) + gap, BEST if best else "")
 
-    frame = spread(compared.assign(text=list(map(text, compared.to_dict("records")))), "text", labels=labels)
-    return Table(frame, ["Published mean ± standard deviation (ours minus published), in per cent."])
+    published = compared.groupby("dataset")["published"]
+    best = (compared["published"] == published.transform("max")) & (published.transform("count") > 1)
+    texts = list(map(text, compared.to_dict("records"), best))
+    frame = pd.DataFrame(_lines(compared, texts, "model", "dataset", labels), dtype=object)
+    notes = ["Published mean ± standard deviation (ours minus published), in per cent."]
+    if best.any():
+        notes.append("Bold: the best published mean of those shown. Ties cannot be tested without the runs.")
+    if unprinted := [name for name in frame if frame[name].isna().all()]:
+        notes.append(f"Left out, since the paper has no figures: {', '.join(map(str, unprinted))}.")
+    return Table(frame.drop(columns=unprinted), notes)
 
 
 def winners(chosen: pd.DataFrame, setting: str, *, labels: Mapping[str, str] | None = None) -> pd.DataFrame:
@@ -217,13 +252,25 @@ def spread(
     labels: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
     """`value` as a grid with printed names. Unlike pandas' pivots, it keeps the order and the empty rows."""
+    values = [row.get(value) for row in rows.to_dict("records")]
+    return pd.DataFrame(_lines(rows, values, index, columns, labels))
+
+
+def _lines(
+    rows: pd.DataFrame,
+    values: Sequence[Any],
+    index: str | list[str],
+    columns: str,
+    labels: Mapping[str, str] | None,
+) -> list[dict[str, Any]]:
+    """The lines of a grid that holds one of the `values` for each of the `rows`."""
     keys = [index] if isinstance(index, str) else index
     grid: dict[tuple, dict[str, Any]] = {}
-    for row in rows.to_dict("records"):
+    for row, value in zip(rows.to_dict("records"), values, strict=True):
         names = {key.replace("_", " ").capitalize(): _label(key, row[key], labels) for key in keys}
         line = grid.setdefault(tuple(row[key] for key in keys), dict(names))
-        line[_label(columns, row[columns], labels)] = row.get(value)
-    return pd.DataFrame(list(grid.values()))
+        line[_label(columns, row[columns], labels)] = value
+    return list(grid.values())
 
 
 def _label(key: str, value: Any, labels: Mapping[str, str] | None) -> str:

@@ -1,0 +1,53 @@
+"""The one rule by which tables mark the best score of a dataset, and the scores that tie with it."""
+
+import pandas as pd
+
+from gnnlib.report.statistics import CLOSE, FAILS, MIN_RUNS, intervals, split_means, verdicts
+from gnnlib.report.table_cells import BEST, TIED
+
+RUN = ["seed", "split_checksum", "score"]
+FEW_RUNS = 5
+
+
+def ranks(cells: pd.DataFrame, runs: pd.DataFrame) -> pd.Series:
+    """BEST, TIED or "" for each of the `cells`, which have a `dataset`, a `mean`, `n` runs and `wanted` runs.
+
+    `runs` has the columns RUN, and a label of the index of `cells` in `cell`. A cell ties if it shares three
+    splits with the best, or three seeds of a dataset's only split, and their paired interval does not put it
+    behind. The intervals of one call hold together.
+    """
+    most = cells.groupby("dataset")["n"].transform("max")
+    # A cell that lacks runs has its mean from other splits, so that mean cannot win.
+    means = cells["mean"].where(cells["n"] >= cells["wanted"].clip(lower=MIN_RUNS).clip(upper=most)).round(12)
+    best = means == means.groupby(cells["dataset"]).transform("max")
+    found = pd.Series("", cells.index, object).mask(best, BEST)
+    runs = runs[runs["cell"].map(cells["n"]) >= MIN_RUNS]
+    if runs.empty:
+        return found
+    runs = split_means(runs.join(cells["dataset"], on="cell").assign(model=runs["cell"], variant=""), "score")
+    leads = runs["cell"].isin(cells[best].drop_duplicates("dataset").index)
+    # Unlike a claim, a table may hold cells that were scored on other splits. They make no pairs.
+    keys = ["dataset", "seed", "split_checksum"]
+    pairs = runs.loc[~leads, [*keys, "cell", "score"]].merge(
+        runs.loc[leads, [*keys, "score"]].rename(columns={"score": "top"})
+    )
+    gaps = intervals(pairs.assign(difference=100 * (pairs["top"] - pairs["score"])), ["dataset", "cell"])
+    close = gaps.loc[verdicts(gaps).isin([CLOSE, FAILS]), "cell"]
+    return found.mask(cells.index.isin(close) & ~best, TIED)
+
+
+def legend(found: pd.Series, cells: pd.DataFrame, together: str) -> list[str]:
+    """Notes on the ranks `found` for `cells`. `together` says over what the intervals hold together."""
+    notes = []
+    if (found == BEST).any():
+        top = cells["mean"].where(found == BEST).groupby(cells["dataset"]).transform("max")
+        passed_over = ((cells["mean"] > top) & (cells["n"] < cells["wanted"].clip(lower=MIN_RUNS))).any()
+        among = ", among the cells that lack no runs" if passed_over else ""
+        notes.append(f"Bold: the best mean on a dataset{among}.")
+    if (found == TIED).any():
+        notes.append(f"Underlined: not clearly behind it, by paired 95% intervals that hold {together}.")
+    if ((found == TIED) & (cells["n"] < FEW_RUNS)).any():
+        notes[-1] += f" With fewer than {FEW_RUNS} runs they are so wide that even a large gap can be a tie."
+    if notes and cells["n"].between(1, MIN_RUNS - 1).any():
+        notes.append(f"A cell with fewer than {MIN_RUNS} runs is not tested for a tie.")
+    return notes
