@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, MutableMapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from gnnlib.paths import checkout
 from gnnlib.report import claims, style
 from gnnlib.report.export import save_figure
 from gnnlib.report.tables import CELL, Table, trace_table
+from gnnlib.runs.store import READER_STORE
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,7 +31,8 @@ class Notebook:
 
     Pass the notebook's `globals()`. Its parameters are checked and replaced there by their parsed values,
     so "false" becomes False and "gcn,mlp" a list. `own` holds the defaults of the parameters that are not
-    standard. Output goes to `figures/`, or to `build/figures/` once a parameter changes what is shown.
+    standard. Output goes to `figures/`, or to `build/figures/` once a reader trains, or a parameter changes
+    what is shown.
     """
 
     def __init__(self, name: str, namespace: MutableMapping[str, Any], /, **own: Any) -> None:
@@ -45,16 +48,41 @@ class Notebook:
 
         root = checkout()
         changed = any(self.values[key] != value for key, value in defaults.items() if key not in EXECUTION)
-        aside = changed or os.environ.get("GNNLIB_BUILD") == "1"
-        self.figures = root / ("build/figures" if aside else "figures")
-        self.stem = self.figures / name
-        self.store = Path(self.values["store"] or root / "results").expanduser().resolve()
         self.train: bool = self.values["train"] and not self.values["dry_run"]
         only_reads = not (self.values["train"] or self.values["dry_run"])
-        if only_reads and self.values["store"] and not self.store.is_dir():
-            raise InputError(f"There is no store at {self.store}. Set train to fill a new one.")
+        # ./run_all.sh sets these two. Without them, a reader is running this notebook, or nbval is.
+        rebuilt_from, build = os.environ.get("GNNLIB_REBUILD_STORE"), os.environ.get("GNNLIB_BUILD")
+        aside = changed or build == "1" or (self.train and not rebuilt_from)
+        self.figures = root / ("build/figures" if aside else "figures")
+        self.stem = self.figures / name
+
+        self._root, self._readers = root, (root / READER_STORE).resolve()
+        if self.values["store"]:
+            self._store = _named_store(self.values["store"], root)
+            if only_reads and not self._store.is_dir():
+                raise InputError(f"There is no store at {self._store}. Set train to fill a new one.")
+        elif rebuilt_from:
+            self._store = Path(rebuilt_from).resolve()
+        elif self.train or ((changed or not only_reads) and self._readers.is_dir()):
+            self._store = self._readers
+        else:
+            self._store = (root / "results").resolve()
         self._claims: dict[str, dict[str, Any]] = {}
         style.use()
+
+    @cached_property
+    def store(self) -> Path:
+        """The folder of records. On first use, one line says where new runs go, or that a reader's count."""
+        inside = self._store.is_relative_to(self._root)
+        where = f"{(self._store.relative_to(self._root) if inside else self._store).as_posix()}/"
+        if self.train:
+            beside = (
+                " The committed records in results/ are only read." if self._store == self._readers else ""
+            )
+            print(f"New records go to {where}{' in the checkout' if inside else ''}.{beside}")
+        elif self._store == self._readers and self._readers.is_dir():
+            print(f"Your own records in {where} count here, beside the committed ones.")
+        return self._store
 
     def grid(self, build: "Callable[..., list[Cell]]", **options: Any) -> "list[Cell]":
         """The cells of one of a paper's grids, for the chosen profile, datasets, models, runs and epochs."""
@@ -138,6 +166,14 @@ class Notebook:
 
     def _stem(self, part: str) -> Path:
         return self.stem.with_name(f"{self.stem.name}_{part}") if part else self.stem
+
+
+def _named_store(name: str, root: Path) -> Path:
+    """The folder `name`. Anywhere in the checkout, "results" is the committed store, unless one lies here."""
+    folder = Path(name).expanduser()
+    if folder == Path("results") and not folder.exists() and Path.cwd().is_relative_to(root):
+        folder = root / "results"
+    return folder.resolve()
 
 
 def _quote(markdown: str) -> None:

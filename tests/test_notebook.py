@@ -1,6 +1,9 @@
 """Notebook parameters, and the figures and tables that notebooks save."""
 
 import math
+import shutil
+import subprocess
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -11,6 +14,8 @@ from gnnlib.models.registry import MODELS
 from gnnlib.notebook import Notebook
 from gnnlib.parameters import STANDARD
 from gnnlib.report import export, style, tables
+from gnnlib.runs.measure import measurement
+from gnnlib.runs.store import Store
 
 NUMBERS = pd.DataFrame({"x": [1, 2], "y": [0.5, 0.25]})
 
@@ -95,7 +100,8 @@ def test_a_misspelt_parameter_is_refused_until_it_is_mended():
     ("changes", "folder"),
     [
         ({}, "figures"),
-        ({"train": True, "jobs": 2, "device": "cuda"}, "figures"),
+        ({"jobs": 2, "device": "cuda"}, "figures"),
+        ({"train": True}, "build/figures"),
         ({"epochs": 5}, "build/figures"),
         ({"profile": "paper"}, "build/figures"),
         ({"store": "../other"}, "build/figures"),
@@ -118,7 +124,67 @@ def test_a_dry_run_saves_nothing(checkout):
     assert set(files(checkout)) == {"run_all.sh"}
 
 
-def test_a_live_figure_is_replaced_only_by_training(checkout):
+def timed(name, value=None, **parameters):
+    """The measurement `name` as a notebook with these parameters finds it, or else stores it as `value`."""
+    notebook = Notebook("paper/table", parameters)
+    found = measurement(name, {}, lambda: {"value": value}, train=notebook.train, store=notebook.store)
+    notebook.table(NUMBERS)
+    return found and found["values"]["value"]
+
+
+@pytest.fixture
+def git_status(checkout):
+    """Commit one record under the project's own .gitignore, and give a function that lists what changed."""
+
+    def git(*words):
+        person = ["-c", "user.name=Test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
+        return subprocess.check_output(["git", *person, *words], cwd=checkout, text=True)
+
+    shutil.copy(Path(__file__).parents[1] / ".gitignore", checkout)
+    timed("old", "committed", train=True, store=checkout / "results")
+    git("init", "-q")
+    git("add", ".")
+    git("commit", "-qm", "Start")
+    assert "results/_measurements/old.jsonl" in git("ls-files")
+    return lambda: git("status", "--porcelain", "--untracked-files=all").splitlines()
+
+
+def test_a_reader_trains_only_what_is_lacking_and_keeps_it_apart(checkout, git_status, capsys):
+    capsys.readouterr()
+    assert timed("old", "hers", train=True) == "committed"
+    assert capsys.readouterr().out.count("New records go to gnnlib-runs/notebooks/") == 1
+    assert timed("new", "hers", train=True) == "hers"
+    assert git_status() == []
+    assert [record["name"] for record in Store(checkout / "gnnlib-runs/notebooks")] == ["new"]
+
+    assert timed("new", "again", train=True) == "hers"
+    assert timed("new", epochs=5) == timed("new", dry_run=True) == "hers"
+    capsys.readouterr()
+    assert (timed("old"), timed("new")) == ("committed", None)  # as nbval runs it
+    assert "gnnlib-runs" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("store", ["new", "runs/monday", ".", "..", "../other", "../results/mine"])
+def test_a_named_store_stands_alone_where_it_is_named_and_git_ignores_it(git_status, store):
+    assert timed("old", "hers", train=True, store=store) == "hers"
+    assert (Path(store) / "_measurements/old.jsonl").is_file()
+    assert git_status() == []
+
+
+@pytest.mark.parametrize("store", ["results", "results/", "../results"])
+def test_naming_results_asks_for_the_committed_store(git_status, store):
+    timed("new", "hers", train=True, store=store)
+    assert git_status() == ["?? results/_measurements/new.jsonl"]
+
+
+def test_an_earlier_store_called_results_beside_the_notebook_is_still_found(git_status):
+    timed("old", "hers", train=True, store=Path("results").resolve())
+    assert timed("old", store="results") == "hers"
+    assert git_status() == []
+
+
+def test_a_live_figure_is_replaced_only_by_a_rebuild_that_trains(checkout, monkeypatch):
+    monkeypatch.setenv("GNNLIB_REBUILD_STORE", str(checkout / "results"))
     Notebook("live", {}).figure(draw(), NUMBERS, live=True)
     first = files(checkout)
     Notebook("live", {}).figure(draw(numbers=NUMBERS * 2), NUMBERS * 2, live=True)

@@ -18,6 +18,7 @@ from gnnlib.paths import ROOT
 from gnnlib.rebuild import notebooks
 from gnnlib.rebuild.checks import run_checks
 from gnnlib.rebuild.pages import pages
+from gnnlib.runs.store import READER_STORE
 
 LAST = "beyond/claims"  # it gathers the verdicts that the other notebooks save
 
@@ -40,6 +41,7 @@ def main(test: bool, only: str, pairs: Sequence[tuple[str, str]], **flags: Any) 
     """Rebuild every table and figure from the committed records.
 
     With -p, --store or another profile, the output goes to build/ and the committed files stay.
+    With -p and no --store, new records go to gnnlib-runs/notebooks/, which git ignores.
     """
     # Kernels run in this environment, and find a user's own models where this command was given.
     search = [str(ROOT), os.getcwd(), *filter(None, [os.environ.get("PYTHONPATH")])]
@@ -52,10 +54,12 @@ def main(test: bool, only: str, pairs: Sequence[tuple[str, str]], **flags: Any) 
             raise InputError("--test checks the committed notebooks. It takes no option but --only.")
         if test:
             sys.exit(run_checks(ROOT, list(paths.values())))
+        is_experiment = pairs and (given.get("train") or (ROOT / READER_STORE).is_dir())
+        store = Path(given.get("store") or ROOT / (READER_STORE if is_experiment else "results"))
         if given.get("dry_run"):
-            return dry_run(paths, given)
+            return dry_run(paths, given, store)
         aside = bool(pairs) or "store" in given or given.get("profile") == "paper"
-        sys.exit(rebuild(paths, given, aside=aside))
+        sys.exit(rebuild(paths, given, store, aside=aside))
     except InputError as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(2)
@@ -100,12 +104,11 @@ def _absolute(value: str) -> str:
     return str(Path(value).resolve()) if looks_like_path and os.path.exists(value) else value
 
 
-def dry_run(paths: Mapping[str, Path], given: Mapping[str, Any]) -> None:
+def dry_run(paths: Mapping[str, Path], given: Mapping[str, Any], store: Path) -> None:
     """Print the runs that are missing. One list covers all the notebooks, since they share runs."""
     from gnnlib.papers.notebooks import GRIDS, notebook_cells
     from gnnlib.runs.collect import collect
 
-    store = given.get("store") or ROOT / "results"
     cells, others = [], []
     for name, path in paths.items():
         taken = notebooks.declared(path)
@@ -119,10 +122,10 @@ def dry_run(paths: Mapping[str, Path], given: Mapping[str, Any]) -> None:
         click.echo(f"Not in the estimate: the counts, timings and live runs of {', '.join(others)}.")
 
 
-def rebuild(paths: Mapping[str, Path], given: Mapping[str, Any], *, aside: bool) -> int:
+def rebuild(paths: Mapping[str, Path], given: Mapping[str, Any], store: Path, *, aside: bool) -> int:
     """Train if asked, then run every notebook on the records. Returns the exit status."""
     start = time.monotonic()
-    os.environ["GNNLIB_BUILD"] = str(int(aside))
+    os.environ.update(GNNLIB_BUILD=str(int(aside)), GNNLIB_REBUILD_STORE=str(store))
     order = [[name for name in paths if name != LAST], [name for name in paths if name == LAST]]
     train = given.get("train", False)
     if train and given.get("store"):
@@ -156,9 +159,10 @@ def rebuild(paths: Mapping[str, Path], given: Mapping[str, Any], *, aside: bool)
             write(page, text.encode())
 
     place = "build/" if aside else ""
+    sources = f"results/ and {READER_STORE.as_posix()}/" if store == ROOT / READER_STORE else "results/"
     click.echo(
         f"\nRebuilt {counted(len(paths), 'notebook')} from the records in "
-        f"{given.get('store') or 'results/'} in {time.monotonic() - start:.0f} s. "
+        f"{given.get('store') or sources} in {time.monotonic() - start:.0f} s. "
         f"See {place}figures/ and {place}notebooks/."
     )
     if not train:

@@ -14,10 +14,11 @@ from filelock import FileLock
 
 from gnnlib.atomic import write
 from gnnlib.errors import InputError
-from gnnlib.paths import ROOT, is_checkout
+from gnnlib.paths import ROOT, checkout, is_checkout
 from gnnlib.runs.records import FORMAT, MEASUREMENTS, STATISTICS, Record, current, flaw
 
 SCRATCH_STORE = Path("gnnlib-runs")  # for `gnnlib train` and `gnnlib.fit`; git ignores it
+READER_STORE = SCRATCH_STORE / "notebooks"  # in a checkout, for a reader's experiments with the notebooks
 
 
 class StoreError(InputError):
@@ -30,13 +31,18 @@ def default_store() -> Path:
 
 
 class Store:
-    """The records in the folder `root`, which by default is the checkout's `results/`."""
+    """The records in the folder `root`, which by default is the checkout's `results/`.
+
+    The checkout's `gnnlib-runs/notebooks/` extends `results/`: `find` looks in both, so that a reader trains
+    only what the committed records lack. Iterating over it, or merging it, gives her own records alone.
+    """
 
     def __init__(self, root: "str | Path | Store | None" = None) -> None:
         root = root.root if isinstance(root, Store) else root
         self.root: Path = Path(root or default_store()).expanduser()
         if self.root.exists() and not self.root.is_dir():
             raise StoreError(f"A store is a folder, but {self.root} is a file.")
+        self._committed = Store(checkout() / "results") if _is_readers(self.root) else None
         # A grid rereads a file after each write, and only its new lines need parsing.
         self._lines: dict[Path, dict[bytes, Record]] = {}
         self._keyed: dict[Path, tuple[tuple, dict[str, list[Record]]]] = {}
@@ -46,7 +52,13 @@ class Store:
 
     def find(self, folder: str, name: str) -> dict[str, list[Record]]:
         """The records of one dataset and model, by key. A key may have records at several revisions."""
-        path = self.path(folder, name)
+        own = self._in_file(self.path(folder, name))
+        if self._committed is None:
+            return own
+        committed = self._committed.find(folder, name)
+        return committed | {key: records + committed.get(key, []) for key, records in own.items()}
+
+    def _in_file(self, path: Path) -> dict[str, list[Record]]:
         try:
             status = path.stat()
         except (FileNotFoundError, NotADirectoryError):
@@ -123,6 +135,10 @@ class Store:
                 records[line] = record
         self._lines[path] = records
         return records
+
+
+def _is_readers(root: Path) -> bool:
+    return root.name == READER_STORE.name and root.resolve() == (checkout() / READER_STORE).resolve()
 
 
 def _parse(line: bytes, path: Path, number: int, last: bool) -> Record | None:

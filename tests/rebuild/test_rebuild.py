@@ -107,6 +107,38 @@ def test_training_into_a_new_store_writes_to_build(clone):
     assert "2 epochs, not 200" in (clone / f"build/notebooks/{TABLE}.ipynb").read_text()
 
 
+def test_an_experiment_keeps_its_runs_out_of_results_and_finds_them_again(clone):
+    before = committed(clone)
+    small = ["-p", "models", "mlp", "-p", "datasets", "demo", "-p", "runs", "1", "-p", "epochs", "2"]
+    said = run_all(clone, "--only", "table3", "--train", "--jobs", "1", *small)
+    assert "New records go to gnnlib-runs/notebooks/" in said
+    assert changed(before, committed(clone)) == set()
+    assert "(1)" in (clone / f"build/figures/{TABLE}.csv").read_text()
+    assert "Nothing to train" in run_all(clone, "--only", "table3", "--dry-run", *small)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "store"),
+    [
+        ([], "results"),
+        (["--train"], "results"),
+        (["--train", "--profile", "paper"], "results"),
+        (["--train", "-p", "runs", "1"], "gnnlib-runs/notebooks"),
+        (["-p", "runs", "1"], "gnnlib-runs/notebooks"),
+        (["--train", "-p", "runs", "1", "--store", "results"], "results"),
+    ],
+)
+def test_only_a_command_with_parameters_uses_a_readers_runs(command, tmp_path, monkeypatch, arguments, store):
+    (tmp_path / "gnnlib-runs/notebooks").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(rebuild, "ROOT", tmp_path)
+    monkeypatch.setattr(rebuild, "find", lambda only: {TABLE: NOTEBOOKS[TABLE]})
+    used = []
+    monkeypatch.setattr(rebuild, "rebuild", lambda paths, given, store, aside: used.append(store))
+    assert command(*arguments).exit_code == 0
+    assert used == [tmp_path / store]
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
