@@ -1,4 +1,5 @@
 # conda env create -f environment.yml && conda activate gnnlib && ./run_all.sh
+# Binder builds its image from this file too.
 name: gnnlib
 channels:
   - conda-forge
@@ -47,6 +48,12 @@ dependencies:
   - pytest-xdist
   - python-build
   - ruff
-  # ./run_all.sh adds gnnlib itself with pip
+  # the website
+  - furo
+  - latex2mathml
+  - myst-nb
+  # gnnlib itself; it is editable, since the notebooks and records stay in the checkout
   - pip
   - setuptools>=77
+  - pip:
+      - -e .

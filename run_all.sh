@@ -6,7 +6,10 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 # The extras of pyproject.toml that this command needs.
 extras=notebooks
 for word in "$@"; do
-    if [ "$word" = --test ]; then extras=notebooks,test; fi
+    case $word in
+        --site) extras=notebooks,site ;;
+        --test) extras=notebooks,site,test ;;
+    esac
 done
 
 # Prints the requirements that the Python $1 does not meet, among gnnlib's own and those of the extras $2.

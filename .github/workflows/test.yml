@@ -11,6 +11,8 @@ jobs:
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # tests/release reads the released commit
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

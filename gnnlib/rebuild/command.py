@@ -25,6 +25,7 @@ LAST = "beyond/claims"  # it gathers the verdicts that the other notebooks save
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("--test", is_flag=True, help="Run lint, types, unit tests and nbval instead.")
+@click.option("--site", is_flag=True, help="Build the website into build/site/ instead, running no notebook.")
 @click.option("--only", metavar="NAME", default="", help="Only the notebooks whose path contains NAME.")
 @click.option("--train", is_flag=True, help="First train what the profile needs and the store lacks.")
 @click.option(
@@ -37,7 +38,7 @@ LAST = "beyond/claims"  # it gathers the verdicts that the other notebooks save
 @click.option("--shard", metavar="I/N", help="Train the I-th of N shares of the runs.")
 @click.option("--dry-run", is_flag=True, help="List what --train would train, with an estimate, and stop.")
 @click.option("-p", "pairs", nargs=2, multiple=True, metavar="NAME VALUE", help="Set a notebook parameter.")
-def main(test: bool, only: str, pairs: Sequence[tuple[str, str]], **flags: Any) -> None:
+def main(test: bool, site: bool, only: str, pairs: Sequence[tuple[str, str]], **flags: Any) -> None:
     """Rebuild every table and figure from the committed records.
 
     With -p, --store or another profile, the output goes to build/ and the committed files stay.
@@ -48,6 +49,14 @@ def main(test: bool, only: str, pairs: Sequence[tuple[str, str]], **flags: Any) 
     os.environ.update(JUPYTER_PREFER_ENV_PATH="1", PYTHONPATH=os.pathsep.join(search))
     sys.path.append(os.getcwd())
     try:
+        if site:
+            if test or only or pairs or any(flags.values()):
+                raise InputError(
+                    "--site builds the website from the saved notebooks. It takes no other option."
+                )
+            from gnnlib.rebuild.site import build_site  # it needs the extra `site`
+
+            sys.exit(build_site(ROOT))
         paths = find(only)
         given = read_parameters(paths, flags, pairs)
         if test and given:

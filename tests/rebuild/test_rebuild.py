@@ -150,6 +150,10 @@ def test_only_a_command_with_parameters_uses_a_readers_runs(command, tmp_path, m
         (["--jobs", "0"], "jobs"),
         (["--shard", "1/2"], "--train"),
         (["--test", "--train"], "--test"),
+        (["--site", "--test"], "--site"),
+        (["--site", "--only", "fig1"], "--site"),
+        (["--site", "--store", "new"], "--site"),
+        (["--site", "-p", "runs", "2"], "--site"),
         (["--dry-run", "-p", "models", "gnc"], "'gnc'"),
     ],
 )

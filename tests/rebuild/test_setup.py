@@ -38,7 +38,7 @@ def set_up(tmp_path):
         clone.mkdir()
         tools.mkdir()
         shutil.copy(ROOT / "run_all.sh", clone)
-        needs = {name: ["pytest>=1"] for name in ("dependencies", "notebooks", "cluster", "test")}
+        needs = {name: ["pytest>=1"] for name in ("dependencies", "notebooks", "cluster", "site", "test")}
         needs[lacking].append(ABSENT)
         lines = [f"{name} = {group}" for name, group in needs.items()]
         toml = ["[project]", lines[0], "[project.optional-dependencies]", *lines[1:]]
@@ -57,7 +57,10 @@ def set_up(tmp_path):
     return run
 
 
-@pytest.mark.parametrize(("lacking", "words"), [("test", []), ("cluster", []), ("cluster", ["--test"])])
+@pytest.mark.parametrize(
+    ("lacking", "words"),
+    [("test", []), ("site", []), ("cluster", []), ("cluster", ["--test"]), ("test", ["--site"])],
+)
 def test_a_tool_that_the_command_does_not_need_may_be_missing(set_up, lacking, words):
     calls, said = set_up(*words, lacking=lacking)
     assert (calls, said) == ([" ".join(["tools/python -P -m gnnlib.rebuild.command", *words])], "")
@@ -71,6 +74,17 @@ def test_a_tool_that_it_needs_is_added_to_the_active_environment(set_up, refused
         "tools/python -P -m gnnlib.rebuild.command --test",
     ]
     assert ("could not be installed" in said) == (refused == ABSENT)
+
+
+@pytest.mark.parametrize("flag", ["--site", "--test"])
+def test_the_tools_for_the_site_are_added_to_build_it_or_to_test_it(set_up, flag):
+    calls, _ = set_up(flag, lacking="site")
+    assert calls[0] == f"tools/python -m pip install --quiet {ABSENT}"
+
+
+def test_a_new_environment_for_the_site_has_its_tools(set_up):
+    calls, _ = set_up("--site", lacking="dependencies")
+    assert "site]" in calls[-2]
 
 
 @pytest.mark.parametrize("refused", ["nothing is", INDEX])

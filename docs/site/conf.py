@@ -1,0 +1,67 @@
+"""Sphinx's settings for `./run_all.sh --site`, which runs it on a copy of the checkout."""
+
+import json
+import re
+from pathlib import Path
+
+from docutils import nodes
+from latex2mathml.converter import convert
+from sphinx.util import logging
+
+LONGEST_OPEN_CELL = 8  # lines
+
+project = html_title = "gnnlib"
+root_doc = "README"
+include_patterns = ["*.md", "docs/**", "examples/**", "notebooks/**", "reference/**"]
+extensions = ["myst_nb"]
+
+nb_execution_mode = "off"
+nb_render_markdown_format = "myst"  # plain CommonMark has no tables
+nb_merge_streams = True
+nb_code_prompt_show = "Show the code"
+nb_code_prompt_hide = "Hide the code"
+myst_enable_extensions = ["dollarmath", "html_image"]
+myst_dmath_double_inline = True
+myst_heading_anchors = 4
+suppress_warnings = ["myst.header"]  # a skipped level of heading harms no reader
+highlight_language = "none"
+smartquotes = False  # they would turn the two hyphens of a flag into a dash
+maximum_signature_line_length = 100
+toc_object_entries_show_parents = "hide"
+
+html_theme = "furo"
+html_static_path = ["site.css"]
+html_css_files = ["site.css"]
+html_math_renderer = "mathml"
+html_copy_source = html_show_copyright = html_use_index = html_domain_indices = False
+
+
+def prepare_notebook(app, name, source):
+    """Fold a notebook's long cells, and link under its title to the unchanged file, beside the page."""
+    path = Path(app.env.doc2path(name))
+    if path.suffix != ".ipynb":
+        return
+    notebook = json.loads(source[0])
+    for cell in notebook["cells"]:
+        if cell["cell_type"] == "code" and len("".join(cell["source"]).splitlines()) > LONGEST_OPEN_CELL:
+            cell["metadata"].setdefault("tags", []).append("hide-input")
+    first = notebook["cells"][0]
+    title, _, rest = "".join(first["source"]).partition("\n")
+    first["source"] = f'{title}\n\n<a href="{path.name}" download>Download this notebook</a>\n\n{rest}'
+    source[0] = json.dumps(notebook)
+
+
+def write_equation(writer, node):
+    """Write an equation as MathML, which a browser draws with no script and no download."""
+    block = isinstance(node, nodes.math_block)
+    latex = node.astext().replace("{aligned}", "{split}")
+    mathml = convert(latex, display="block" if block else "inline")
+    for command in re.findall(r"\\[a-zA-Z]+", mathml):
+        logging.getLogger(__name__).warning("The site cannot typeset %s.", command, location=node)
+    writer.body.append(f'<div class="equation">{mathml}</div>' if block else mathml)
+    raise nodes.SkipNode
+
+
+def setup(app):
+    app.connect("source-read", prepare_notebook)
+    app.add_html_math_renderer("mathml", (write_equation, None), (write_equation, None))

@@ -1,0 +1,154 @@
+"""The website, built from a checkout of a few pages. CI builds the real one."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbformat import v4
+
+pytest.importorskip("myst_nb")
+
+from gnnlib.rebuild import site, site_reference
+
+ROOT = Path(__file__).parents[2]
+INTERFACE = """# The public interface
+
+## Metrics
+
+| Module | Names | What they are for |
+|---|---|---|
+| `gnnlib.metrics` | `tally` | It counts. See [the audit](audit.md#columns). |
+"""
+TABLE = "> **holds**\n\n| Claim |\n|---|\n| [Next](fig5_c.ipynb#the-answer), [numbers](../../figures/a.csv) |"
+
+
+def notebook(title, text="", markdown="", html=""):
+    shown = {"text/markdown": markdown, "text/html": html}
+    outputs = [v4.new_output("display_data", {kind: data}) for kind, data in shown.items() if data]
+    cells = [
+        v4.new_markdown_cell(f"# {title}\n\n## The answer\n\n{text}"),
+        v4.new_code_cell("raise SystemExit('the site must run no notebook')", outputs=outputs),
+        v4.new_code_cell("long = True\n" * 20),
+    ]
+    return nbformat.writes(v4.new_notebook(cells=cells, metadata={"language_info": {"name": "python"}}))
+
+
+def make_checkout(root, changes):
+    files = {
+        "README.md": "# gnnlib\n\nWhat we found. [Licence](LICENSE)\n\n## Manual\n",
+        "LICENSE": "The licence.",
+        "figures/a.csv": "x\n1\n",
+        "docs/api.md": INTERFACE,
+        "docs/audit.md": "# Audit\n\n## Columns\n\n[Home](../README.md#manual)\n",
+        "notebooks/gapformer/fig1_a.ipynb": notebook("First?", r"$$\sqrt{d}$$", markdown=TABLE),
+        "notebooks/gapformer/fig5_c.ipynb": notebook("Third?"),
+        "notebooks/gapformer/table1_b.ipynb": notebook("Second?"),
+        "notebooks/beyond/brand_new.ipynb": notebook("New?"),
+    }
+    for name, text in (files | changes).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text, encoding="utf-8")
+    shutil.copytree(ROOT / "docs/site", root / "docs/site")
+
+
+def files_in(root):
+    return {path.relative_to(root): path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """The site's folder, and the checkout's files before the build."""
+    root = tmp_path_factory.mktemp("a checkout")
+    make_checkout(root, {})
+    before = files_in(root)
+    assert site.build_site(root) == 0
+    return root / "build/site", before
+
+
+def article(page):
+    return re.search(r"<article.*</article>", page.read_text(encoding="utf-8"), re.DOTALL)[0]
+
+
+def test_the_build_writes_only_the_site(built):
+    folder, before = built
+    after = files_in(folder.parents[1])
+    assert {path: data for path, data in after.items() if not path.is_relative_to("build/site")} == before
+
+
+def test_it_opens_with_the_readme_and_lists_the_notebooks_in_the_papers_order(built):
+    folder, _ = built
+    assert "What we found." in article(folder / "index.html")
+    listed = re.findall(r">([^<>]+\?)</a>", article(folder / "gapformer.html"))
+    assert listed == ["Figure 1: First?", "Table 1: Second?", "Figure 5: Third?"]
+    assert "New?" in article(folder / "beyond.html")
+
+
+def test_a_notebooks_page_has_its_equation_its_long_cell_folded_and_its_file(built):
+    folder, before = built
+    name = Path("notebooks/gapformer/fig1_a.ipynb")
+    page = article(folder / name.with_suffix(".html"))
+    assert "<msqrt>" in page
+    (folded,) = re.findall(r"<details.*?</details>", page, re.DOTALL)
+    assert "long" in folded and "SystemExit" not in folded
+    assert f'href="{name.name}" download' in page and (folder / name).read_bytes() == before[name]
+
+
+def test_links_in_computed_markdown_lead_to_pages_and_files(built):
+    folder = built[0] / "notebooks/gapformer"
+    page = article(folder / "fig1_a.html")
+    assert "<blockquote>" in page
+    to_page, to_file = re.findall(r'href="(.*?)"', re.search(r"<table.*</table>", page, re.DOTALL)[0])
+    assert to_page == "fig5_c.html#the-answer"
+    assert (folder / to_file).read_text() == "x\n1\n"
+
+
+def test_docstrings_are_shown_and_can_be_searched(built):
+    from gnnlib.metrics import tally
+
+    folder, _ = built
+    assert " ".join(tally.__doc__.split()[:2]) in article(folder / "reference/metrics.html")
+    assert '"tally"' in (folder / "searchindex.js").read_text(encoding="utf-8")
+
+
+def test_each_fault_is_named_and_fails_the_build(tmp_path, capsys):
+    links = "[a](no-page.md) [b](audit.md#no-anchor) [c](#no-heading) [d](../no-file.csv) ![e](no-image.png)"
+    changes = {
+        "docs/wrong.md": f"# Wrong\n\n{links} $\\nocommand$\n",
+        "notebooks/beyond/wrong.ipynb": notebook("Wrong?", markdown="[f](no-notebook.ipynb)"),
+        "notebooks/elsewhere/no-section.ipynb": notebook("Lost?"),
+        "build/site/index.html": "The earlier site.",
+    }
+    make_checkout(tmp_path, changes)
+    assert site.build_site(tmp_path) == 1
+    warnings = "".join(line for line in capsys.readouterr().err.splitlines() if "WARNING" in line)
+    causes = ["no-page", "no-anchor", "no-heading", "no-file", "no-image", "nocommand", "no-notebook"]
+    assert [cause for cause in [*causes, "no-section"] if cause not in warnings] == []
+    assert "./docs/wrong.md:3" in warnings
+    assert (tmp_path / "build/site/index.html").read_text() == "The earlier site."
+
+
+def test_so_does_a_fault_in_raw_html_which_sphinx_lets_pass(tmp_path, capsys, monkeypatch):
+    def sphinx(command, cwd, **_):
+        (cwd.parent / "html/README.html").write_text(
+            """<a href="gone.html">a</a> <a href='#gone'>b</a> <a id="here" href="README.html#here">c</a>
+            <img src="https://example.invalid/a.png"> <a href="https://example.invalid/">d</a>"""
+        )
+        return subprocess.CompletedProcess(command, 0, stderr="")
+
+    make_checkout(tmp_path, {})
+    monkeypatch.setattr(site.subprocess, "run", sphinx)
+    assert site.build_site(tmp_path) == 1
+    assert capsys.readouterr().err.splitlines()[:-1] == [
+        "README.html has a broken link to #gone.",
+        "README.html has a broken link to gone.html.",
+        "README.html loads https://example.invalid/a.png from another host.",
+    ]
+
+
+def test_the_reference_knows_every_returned_object():
+    section = (ROOT / "docs/api.md").read_text(encoding="utf-8").split("## What they return")[1]
+    rows = re.findall(r"^\| (.*?) \| `", section.partition("\n## ")[0], re.MULTILINE)
+    assert set(rows) == set(site_reference.RETURNED)
