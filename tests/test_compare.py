@@ -79,7 +79,7 @@ def test_the_best_is_bold_and_its_ties_are_marked():
     head, *rows = [line for line in table.to_latex(digits=1).splitlines() if " & " in line]
     assert head == r"Model & Texas & tolokers \\"
     assert [row.split(" & ")[:2] for row in rows] == [
-        [r"My\_Net", r"\underline{75.0 $\pm$ 4.1}"],
+        [r"My\_Net", r"\underline{\smash{75.0 $\pm$ 4.1}}"],
         ["GCN", r"\textbf{75.2 $\pm$ 3.4}"],
         ["MLP", r"55.1 $\pm$ 3.7"],
     ]

@@ -9,11 +9,13 @@ import textwrap
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from gnnlib.report.table_cells import BEST, TIED, Rows, Text, number_columns
 
 # Lengths are in points. A4 has the narrower text, and letter the shorter, of which a caption needs some.
 PAGE_WIDTH, PAGE_HEIGHT = 450, 590
+KEYS = 280  # the most that the columns which name a row may take, if they are repeated
 GAP = 8  # between two columns
 EM = {9: 9.25, 8: 8.5}  # the sizes of type that are tried, and the width of an em in each
 LONGEST_WORD = 12  # in ems; a longer word may break anywhere
@@ -50,28 +52,23 @@ _SYMBOLS = {
     "≈": r"$\approx$", "≠": r"$\neq$", "→": r"$\to$", "†": r"\dag{}", "²": "$^2$", "′": "$'$",
     "·": r"$\cdot$", "∞": r"$\infty$", "√": r"$\surd$", "ό": r"\'o",
 }  # fmt: skip
-_COMMANDS = {BEST: r"\textbf", TIED: r"\underline"}
 
 
 @dataclass(frozen=True)
 class _Column:
-    """A column's cells, with its heading first, and its widths in ems."""
+    """A column's cells, with its heading first, and whether they are set to the right."""
 
     cells: Sequence[Text]
     right: bool
 
-    @property
-    def widest(self) -> float:
-        return max(map(_cell_width, self.cells))
-
-    @property
+    @cached_property
     def narrowest(self) -> float:
-        """The width with the heading and any long text wrapped, as far as they stay easy to read."""
+        """The width in ems with the heading and any long text wrapped, as far as they stay easy to read."""
         words = [min(_width(word), LONGEST_WORD) for cell in self.cells for word in cell.split()]
         body = max(map(_cell_width, self.cells[1:]), default=0)
         if not self.right and body > 10:
             body = min(max(body / 5, 10), 14)
-        return max(body, min(_cell_width(self.cells[0]) / 2.5, 10), *words)
+        return max(1, body, min(_cell_width(self.cells[0]) / 2.5, 10), *words)
 
 
 def to_latex(rows: Rows, notes: Sequence[str]) -> str:
@@ -102,8 +99,14 @@ def _panels(columns: list[_Column], em: float) -> list[list[_Column]]:
     """The columns in as few groups as fit the page, each led by the columns that name a row."""
     if len(columns) < 3:
         return [columns] if columns else []
-    names = columns[0].cells[1:]
-    count = 2 if len(set(names)) < len(names) and not columns[1].right else 1
+    count = 1
+    while (
+        count < min(3, len(columns) - 1) and sum(each.narrowest for each in columns[: count + 1]) * em < KEYS
+    ):
+        names = list(zip(*(column.cells for column in columns[:count]), strict=True))
+        if len(set(names)) == len(names):
+            break
+        count += 1
     keys, others = columns[:count], columns[count:]
     for parts in range(1, len(others) + 1):
         panels = [keys + others[part] for part in _even_slices(len(others), parts)]
@@ -117,13 +120,16 @@ def _even_slices(length: int, parts: int) -> list[slice]:
 
 
 def _widths(columns: Sequence[_Column], em: float) -> list[float]:
-    """Each column's narrowest width, and a share of the spare room by how much it has to wrap."""
-    least = [column.narrowest for column in columns]
-    lacks = [max(column.widest - width, 0) for column, width in zip(columns, least, strict=True)]
-    spare = max(_room(columns, em) - sum(least), 0)
-    if sum(lacks) <= spare:
-        return [column.widest for column in columns]
-    return [width + spare * lack / sum(lacks) for width, lack in zip(least, lacks, strict=True)]
+    """Each column's width. The spare room goes, half an em at a time, to where it saves the most lines."""
+    widths = [column.narrowest for column in columns]
+    needs = [list(map(_cell_width, column.cells)) for column in columns]
+
+    def saving(i: int) -> float:
+        return sum(need for need in needs[i] if need > widths[i]) / widths[i] ** 2
+
+    for _ in range(int(2 * (_room(columns, em) - sum(widths)))):
+        widths[max(range(len(columns)), key=saving)] += 0.5
+    return widths
 
 
 def _tabulars(columns: Sequence[_Column], size: int) -> list[str]:
@@ -174,8 +180,12 @@ def _cell_width(cell: Text) -> float:
 
 def _marked(cell: Text) -> str:
     text = _escape(cell.body)
-    if cell.rank:
-        text = f"{_COMMANDS[cell.rank]}{{{text}}}"
+    if cell.rank == BEST:
+        text = rf"\textbf{{{text}}}"
+    elif cell.rank == TIED:
+        text = (
+            rf"\underline{{\smash{{{text}}}}}"  # or the line would drop below the brackets, to the next row
+        )
     return rf"{text}\textsuperscript{{{cell.letters}}}" if cell.letters else text
 
 

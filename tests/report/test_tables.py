@@ -39,7 +39,7 @@ def test_the_best_and_its_ties_are_marked_in_every_form_but_the_csv():
     assert "<td><b>75.2&nbsp;±&nbsp;3.4&nbsp;(5)</b><sup>a</sup></td>" in html
     assert "<td><ins>75.0&nbsp;±&nbsp;4.1&nbsp;(5)</ins><sup>a</sup></td>" in html
     assert r"GAT & \textbf{75.2 $\pm$ 3.4 (5)}\textsuperscript{a} \\" in latex
-    assert r"GCN & \underline{75.0 $\pm$ 4.1 (5)}\textsuperscript{a} \\" in latex
+    assert r"GCN & \underline{\smash{75.0 $\pm$ 4.1 (5)}}\textsuperscript{a} \\" in latex
     assert all("Bold: " in form and "Underlined: " in form for form in (html, latex))
     assert table.to_csv().splitlines()[1:3] == ["GCN,75.0 ± 4.1 (5) a", "GAT,75.2 ± 3.4 (5) a"]
 
@@ -141,7 +141,7 @@ def tabulars(latex):
 
 def test_a_wide_and_long_latex_table_is_split_and_loses_no_cell():
     cells = {f"D{j}": [f"{1000 + i}.{j} ± 10.00 (10)" for i in range(70)] for j in range(8)}
-    frame = pd.DataFrame({"Dataset": ["a", "b"] * 35, "Model": [f"m{i // 2}" for i in range(70)], **cells})
+    frame = pd.DataFrame({"Dataset": ["a", "b"] * 35, "Class": [str(i // 2) for i in range(70)], **cells})
     parts = tabulars(Table(frame).to_latex())
     assert [(len(part), len(part[0])) for part in parts] == [(36, 6)] * 4
     found = {
@@ -150,7 +150,7 @@ def test_a_wide_and_long_latex_table_is_split_and_loses_no_cell():
         for row in rows
         for name, cell in zip(head[2:], row[2:], strict=True)
     }
-    assert found == frame.set_index(["Dataset", "Model"]).stack().to_dict()
+    assert found == frame.set_index(["Dataset", "Class"]).stack().to_dict()
 
 
 def test_latex_wraps_prose_to_the_page_and_keeps_its_source_narrow():
