@@ -1,1 +1,1 @@
-"""Benchmarks of our own: speed beside the same models written with PyG, and a task with distant labels."""
+"""Measurements of our own: speed beside PyG, a task with distant labels, and receptive fields."""

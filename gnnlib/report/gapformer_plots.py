@@ -12,11 +12,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from gnnlib.data.catalog import DATASETS
 from gnnlib.display import counted
+from gnnlib.report.statistics import MIN_RUNS
 from gnnlib.report.style import (
     BLACK,
     GREY,
     METRIC_STYLE,
+    RED,
     model_label,
     model_style,
     panel_grid,
@@ -25,6 +28,8 @@ from gnnlib.report.style import (
 from gnnlib.report.tables import departures, why_empty
 
 HOLLOW: dict[str, Any] = {"markerfacecolor": "white", "markeredgewidth": 0.9}
+
+Looks = Mapping[Any, dict[str, Any]]
 
 
 def panels(titles: Sequence[str], *, height: float, most: int = 4, **share: Any) -> tuple[Figure, list[Axes]]:
@@ -47,6 +52,32 @@ def caption(figure: Figure, text: str, summary: pd.DataFrame | None = None) -> N
     figure.supxlabel(textwrap.fill(text, 128), fontsize=7.5, color="0.25")
 
 
+def headline(figure: Figure, title: str, text: str) -> None:
+    """Put `title` above the figure and `text` below it. A figure without panels says that it has none."""
+    figure.suptitle(title)
+    drawn = any(ax.axison for ax in figure.axes)
+    caption(figure, text if drawn else "The store has too few records to draw this figure.")
+
+
+def paired_runs(table: pd.DataFrame) -> str:
+    """A sentence that gives the fewest `runs` behind any interval of each `dataset` in `table`."""
+    fewest = table.groupby("dataset", sort=False)["runs"].min()
+    return f"Paired runs: {', '.join(f'{runs} on {_graph(name)}' for name, runs in fewest.items())}."
+
+
+def too_few_runs(summary: pd.DataFrame) -> str:
+    """A sentence that names the cells of `summarise` with too few runs for an interval."""
+    places = []
+    for dataset, cells in summary.groupby("dataset", sort=False):
+        short = cells[cells["n"] < MIN_RUNS].to_dict("records")
+        names = ", ".join(row["variant"] or model_label(row["model"]) for row in short)
+        if short:
+            places.append(f"{_graph(dataset)} ({'every variant' if len(short) == len(cells) else names})")
+    if not places:
+        return f"Every cell has at least {MIN_RUNS} runs."
+    return f"These cells have fewer than {MIN_RUNS} runs, and so no interval: {'; '.join(places)}."
+
+
 def plot_beside_published(rows: pd.DataFrame, order: Sequence[str], *, ax: Axes) -> Axes:
     """One dataset's accuracies. `rows` has `model`, `mean`, `sd`, `published` and `published_sd`.
 
@@ -65,17 +96,20 @@ def plot_beside_published(rows: pd.DataFrame, order: Sequence[str], *, ax: Axes)
     return _name_rows(ax, [model_label(model) for model in order])
 
 
-def plot_cost_ratios(rows: pd.DataFrame, column: str, *, ax: Axes) -> Axes:
-    """One dataset's costs as multiples of GAT's. `rows` has `model`, `column` and `published_<column>`."""
-    for y, row in enumerate(rows.to_dict("records")):
-        look = model_style(row["model"])
-        ax.plot(row[f"published_{column}"], y + 0.17, **look, **HOLLOW, alpha=0.65)
-        ax.plot(row[column], y - 0.17, **look)
-    ax.axvline(1, color=GREY, linestyle=":", linewidth=1, zorder=1)
+def plot_cost_ratios(rows: pd.DataFrame, column: str, *, ax: Axes, reference: str = "gat") -> Axes:
+    """One dataset's costs as multiples of those of the model `reference`.
+
+    `rows` has `model`, our ratio in `column`, and the paper's in `published_<column>`.
+    """
+    ours, theirs, y = rows[column], rows[f"published_{column}"], range(len(rows))
+    ax.hlines(y, ours, theirs, color="0.6", linewidth=0.9)
+    ax.plot(theirs, y, "o", color=BLACK, markersize=6, **HOLLOW)
+    ax.plot(ours, y, "o", color=BLACK)
+    ax.axvline(1, color=model_style(reference)["color"], linewidth=1, zorder=1)
     ax.set_xscale("log")
     ax.set_xlim(min(ax.get_xlim()[0], 0.6), max(ax.get_xlim()[1], 12))
     _plain_ticks(ax.xaxis, (1,))
-    ax.set_xlabel("× GAT", fontsize=8)
+    ax.set_xlabel(f"× {model_label(reference)}")
     return _name_rows(ax, [model_label(model) for model in rows["model"]])
 
 
@@ -103,15 +137,35 @@ def plot_variants(rows: pd.DataFrame, reference: str, *, ax: Axes) -> Axes:
     return _name_rows(ax, names)
 
 
+def plot_differences(graphs: pd.DataFrame, mean: pd.DataFrame, *, ax: Axes) -> Axes:
+    """One comparison: a row of `intervals` for each of the `graphs`, above the row for their `mean`."""
+    names = [_graph(name) for name in graphs["dataset"]]
+    ax.errorbar(graphs["difference"], range(len(names)), xerr=_reach(graphs), fmt="o", color=BLACK)
+    ax.errorbar(mean["difference"], [len(names)] * len(mean), xerr=_reach(mean), fmt="D", color=RED)
+    ax.axvline(0, color=GREY, linewidth=1, zorder=1)
+    ax.xaxis.set_major_locator(_round_ticks(6))
+    ax.set_xlabel("Test accuracy (points)")
+    return _name_rows(ax, [*names, "Mean"])
+
+
 def plot_sweep(rows: pd.DataFrame, setting: str, *, ax: Axes) -> Axes:
-    """One dataset's accuracy over the variants named "<setting>=<value>", evenly spaced in their order."""
+    """One dataset's results over the variants named "<setting>=<value>", evenly spaced in their order.
+
+    `rows` holds either the scores of `summarise` or the differences of `intervals`. A model without a
+    variant is a dashed line.
+    """
+    paired = "low" in rows
+    value = "difference" if paired else "mean"
     swept = rows[rows["variant"].str.startswith(f"{setting}=")]
-    if not swept["n"].any():
-        return say_empty(ax, _reasons(swept))
-    ax.errorbar(range(len(swept)), swept["mean"], yerr=swept["sd"], **model_style("gapformer"))
-    for row in rows[(rows["variant"] == "") & (rows["n"] > 0)].to_dict("records"):
+    if swept[value].isna().all():
+        return say_empty(ax, "not run" if paired else _reasons(swept))
+    bars = _reach(swept) if paired else swept["sd"]
+    ax.errorbar(range(len(swept)), swept[value], yerr=bars, elinewidth=0.9, **model_style("gapformer"))
+    if paired:
+        ax.axhline(0, color=GREY, linewidth=1, zorder=1)
+    for row in rows[rows["variant"] == ""].dropna(subset=value).to_dict("records"):
         look = model_style(row["model"])
-        ax.axhline(row["mean"], color=look["color"], linestyle="--", linewidth=1, label=look["label"])
+        ax.axhline(row[value], color=look["color"], linestyle="--", linewidth=1, label=look["label"])
         ax.legend()
     ax.set_xticks(range(len(swept)), [variant.partition("=")[2] for variant in swept["variant"]])
     ax.set_xlim(-0.4, len(swept) - 0.6)
@@ -125,46 +179,59 @@ def plot_scaling(costs: pd.DataFrame, column: str, slopes: pd.Series, *, ax: Axe
     costs = costs.dropna(subset=column)
     if costs.empty:
         return say_empty(ax, "not run")
-    for model, rows in costs.groupby("model", sort=False):
+    for place, (model, rows) in enumerate(costs.groupby("model", sort=False)):
         look, slope = model_style(str(model)), slopes.get(model, math.nan)
         nodes, cost = np.log(rows["nodes"].to_numpy(float)), np.log(rows[column].to_numpy(float))
         if not math.isnan(slope):
-            look["label"] += f": slope {slope:.2f}"
+            look["label"] += f": {slope:.2f}"
             ax.plot(np.exp(nodes), np.exp(cost.mean() + slope * (nodes - nodes.mean())), color=look["color"])
-        ax.plot(rows["nodes"], rows[column], linestyle="", **look)
+        # Earlier models lie on top, or AGP-L's squares would hide AGP-G's circles.
+        ax.plot(rows["nodes"], rows[column], linestyle="", zorder=3 - place / 100, **look)
     ax.set(xscale="log", yscale="log", xlabel="Nodes")
     _plain_ticks(ax.xaxis, (1, 3))
     _plain_ticks(ax.yaxis, (1, 3))
     ax.grid()
-    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=1)
+    tight: dict[str, Any] = {"handletextpad": 0, "columnspacing": 0.6, "title_fontsize": 8}
+    ax.legend(title="Fitted slope", loc="upper center", bbox_to_anchor=(0.47, -0.2), ncols=2, **tight)
     return ax
 
 
-def plot_field(fields: pd.DataFrame, *, ax: Axes) -> Axes:
-    """The mean receptive field of each model (a row) at each depth (a column)."""
+def plot_field(fields: pd.DataFrame, *, ax: Axes, looks: Looks | None = None) -> Axes:
+    """The mean receptive field of each model (a row) at each depth (a column).
+
+    `looks` gives each row's colour, marker and label, where the rows are not just models.
+    """
     if fields.isna().all(axis=None):
         return say_empty(ax, "not counted")
     for model, sizes in fields.iterrows():
-        # Full attention and global pooling both see everything, so one is drawn larger, behind the other.
-        behind: dict[str, Any] = {"markersize": 9, "linewidth": 3} if model == "gt-full" else {}
-        ax.plot(fields.columns, sizes, **model_style(str(model)), **behind)
-    ax.set(xlabel="Layers", ylabel="Nodes that reach a node, on average", yscale="log")
+        # Full attention and global mean pooling both see everything, so one is drawn wider, behind the other.
+        behind: dict[str, Any] = {"markersize": 8, "linewidth": 2.6} if model == "gt-full" else {}
+        ax.plot(fields.columns, sizes, **_look(model, looks), **behind)
+    for size in fields.iloc[:, 0].dropna().unique():
+        place = fields.columns[0], size
+        ax.annotate(
+            f"{size:,.0f}", place, (-7, 0), textcoords="offset points", ha="right", va="center", size=8
+        )
+    ax.set(xlabel="Layers", ylabel="Nodes that reach a node, on average", yscale="log", xticks=fields.columns)
+    ax.set_xlim(left=fields.columns[0] - 0.95)
     _plain_ticks(ax.yaxis, (1,))
-    ax.grid(axis="y")
     ax.legend(loc="lower right")
     return ax
 
 
-def plot_work(kinds: pd.DataFrame, *, ax: Axes) -> Axes:
-    """Each model's attention `scores` and `pooled` keys together, on a log scale."""
+def plot_work(kinds: pd.DataFrame, *, ax: Axes, looks: Looks | None = None) -> Axes:
+    """Each model's attention `scores` and `pooled` keys together, on a log scale.
+
+    `looks` is as in `plot_field`.
+    """
     work = kinds["scores"] + kinds["pooled"]
     if work.isna().all():
         return say_empty(ax, "not counted")
     for y, (model, count) in enumerate(work.items()):
-        ax.plot(count, y, **model_style(str(model)), markersize=6)
-        ax.annotate(f"{count:,.0f}", (count, y), (0, 6), textcoords="offset points", ha="center", size=7.5)
-    ax.set(xscale="log", xlim=(work.min() / 3, work.max() * 3), xlabel="Scores, plus keys pooled")
-    _name_rows(ax, [model_label(model).replace(" (A", "\n(A") for model in work.index])
+        ax.plot(count, y, **_look(model, looks), markersize=6)
+        ax.annotate(f"{count:,.0f}", (count, y), (0, 6), textcoords="offset points", ha="center", size=8)
+    ax.set(xscale="log", xlim=(work.min() / 3, work.max() * 4), xlabel="Attention scores, plus keys pooled")
+    _name_rows(ax, [textwrap.fill(_look(model, looks)["label"], 11) for model in work.index])
     ax.tick_params(labelleft=True)
     return ax
 
@@ -179,6 +246,19 @@ def plot_recall(classes: pd.DataFrame, scores: Mapping[str, Any], *, ax: Axes) -
     ax.set(xlabel="Class (and its size)", ylabel="Test score (%)", ylim=(0, 100))
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return ax
+
+
+def _graph(name: Any) -> str:
+    return DATASETS[name].label if name in DATASETS else name
+
+
+def _look(row: Any, looks: Looks | None) -> dict[str, Any]:
+    return looks[row] if looks else model_style(row)
+
+
+def _reach(table: pd.DataFrame) -> pd.Series:
+    """How far each interval reaches to either side of its estimate."""
+    return (table["high"] - table["low"]) / 2
 
 
 def _name_rows(ax: Axes, names: Sequence[str]) -> Axes:

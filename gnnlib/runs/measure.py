@@ -94,6 +94,17 @@ def cost(
     )
 
 
+def timed_with(record: dict) -> str:
+    """The processor and the kernels behind a record of `cost`, in words.
+
+    Two costs can be compared only if this text is the same for both.
+    """
+    made = record["provenance"]
+    arithmetic = made["versions"].get("arithmetic")  # release 0.1.0 stored none
+    kernels = f"revision {arithmetic} of the kernels" if arithmetic else "the kernels of release 0.1.0"
+    return f"{made['hardware']} with {kernels}"
+
+
 def _measure(spec: ModelSpec, data: Any, settings: Settings, epochs: int, threads: int) -> dict:
     from gnnlib.runs.workers.cost import profile_run
 
