@@ -12,7 +12,7 @@ from gnnlib.data.catalog import DATASETS
 from gnnlib.errors import match_name
 from gnnlib.models.architectures import OURS
 from gnnlib.models.registry import MODELS
-from gnnlib.papers.grids import Plan, level_of, make_cell, pick_datasets, pick_models
+from gnnlib.papers.grids import Plan, level_of, make_cell, pick_datasets, pick_models, within_splits
 from gnnlib.parameters import PROFILES
 from gnnlib.runs.spec import Cell
 from gnnlib.runs.store import Store
@@ -33,6 +33,8 @@ STAND_INS = {"amazon-ratings-partial": MPNNS, "ogbn-arxiv-structure": ("label-pr
 RECIPES = ("auto", "pitfalls", "pitfalls-code")
 CODE_ONLY = ("amazon-ratings-partial",)  # `auto` gives these the released code's recipe, complete or not
 OUR_READING = "built from our reading of the paper's text, not as in its released code"
+ONLY_THE_PAIR = "only Appendix E's two configurations"
+SETTLED = ("done", "over-budget", "out-of-memory")  # the states of a cell that training would not change
 
 
 def published(what: str) -> pd.DataFrame:
@@ -165,9 +167,7 @@ def _cell(
     if profile == "paper" or not pair:
         return cell
     configs = tuple(each for each in cell.configs if (each["layers"], each.get("readout", "")) in pair)
-    return replace(
-        cell, configs=configs, departures=(*cell.departures, "only Appendix E's two configurations")
-    )
+    return replace(cell, configs=configs, departures=(*cell.departures, ONLY_THE_PAIR))
 
 
 def _belongs(model: str, dataset: str, profile: str) -> bool:
@@ -187,7 +187,7 @@ def _best_recipe(dataset: str, profile: str, store: Store) -> str:
     """`pitfalls-code` if the store holds its whole grid on this dataset, and otherwise `pitfalls`."""
     models = [name for name in SHOWN if _classifies(name, dataset) and _belongs(name, dataset, profile)]
     cells = identified(_cell(model, dataset, "pitfalls-code", profile) for model in models)
-    complete = all(Survey(cell, store).state in ("done", "over-budget", "out-of-memory") for cell in cells)
+    complete = all(Survey(cell, store).state in SETTLED for cell in cells)
     return "pitfalls-code" if complete or dataset in CODE_ONLY else "pitfalls"
 
 
@@ -210,6 +210,7 @@ def _has_runs(dataset: str, store: Store) -> bool:
 def _grid(
     own_datasets: Sequence[str],
     own_models: Sequence[str],
+    chooses: bool,
     profile: str = "laptop",
     *,
     datasets: Sequence[str] | None = None,
@@ -223,6 +224,9 @@ def _grid(
 
     `recipe="auto"` takes the released code's recipe on each dataset where `store` holds its whole grid.
     Given a `store`, stand-ins join the datasets of which it has no runs.
+
+    A figure that `chooses` a configuration does so within each split. The others compare configurations of
+    one model, so under "auto" they keep our narrow GAT where the released code's is over budget.
     """
     profile = match_name(profile, PROFILES, "profile")
     recipe = match_name(recipe, RECIPES, "recipe for this paper")
@@ -240,27 +244,32 @@ def _grid(
         for model in pick_models(models, own_models):
             if _classifies(model, dataset) and (model in asked_for or _belongs(model, dataset, profile)):
                 cell = _cell(model, dataset, used, profile, runs, epochs)
-                if (recipe, used) == ("auto", "pitfalls") and model in MPNNS:
+                narrow = cell.over_budget and not chooses
+                if recipe == "auto" and model in MPNNS and (used == "pitfalls" or narrow):
+                    cell = _cell(model, dataset, "pitfalls", profile, runs, epochs)
                     cell = replace(cell, departures=(*cell.departures, OUR_READING))
                 cells.append(cell)
-    return cells
+    return within_splits(cells) if chooses else cells
 
 
 def recipes_shown(cells: Sequence[Cell]) -> str:
     """A line for each recipe, naming the datasets on which it built these cells' GCN, GraphSAGE and GAT."""
-    built = {cell.dataset: cell.configs[0]["architecture"] for cell in cells if cell.model in MPNNS}
-    by_recipe = {
-        "pitfalls-code": [name for name, form in built.items() if form != OURS],
-        "pitfalls": [name for name, form in built.items() if form == OURS],
-    }
+    built = [cell for cell in cells if cell.model in MPNNS]
+    theirs = [cell.dataset for cell in built if cell.configs[0]["architecture"] != OURS]
+    ours = [
+        f"{cell.model} on {cell.dataset}" if cell.dataset in theirs else cell.dataset
+        for cell in built
+        if cell.configs[0]["architecture"] == OURS
+    ]
+    by_recipe = {"pitfalls-code": dict.fromkeys(theirs), "pitfalls": dict.fromkeys(ours)}
     return "\n".join(f"Recipe {recipe}: {', '.join(names)}." for recipe, names in by_recipe.items() if names)
 
 
-figure1 = partial(_grid, MULTI_CLASS, SHOWN)
-figure2 = partial(_grid, BINARY, SHOWN)
-figure3 = partial(_grid, MULTI_CLASS + BINARY, MPNNS)
-figure4 = partial(_grid, MULTI_CLASS + BINARY, SHOWN)
-appendix_e = partial(_grid, ("questions", "ogbg-molhiv", "ogbn-arxiv", "collab"), MPNNS)
+figure1 = partial(_grid, MULTI_CLASS, SHOWN, True)
+figure2 = partial(_grid, BINARY, SHOWN, True)
+figure3 = partial(_grid, MULTI_CLASS + BINARY, MPNNS, False)
+figure4 = partial(_grid, MULTI_CLASS + BINARY, SHOWN, True)
+appendix_e = partial(_grid, ("questions", "ogbg-molhiv", "ogbn-arxiv", "collab"), MPNNS, False)
 
 NOTEBOOKS: dict[str, Callable[..., list[Cell]]] = {
     "pitfalls/fig1_accuracy_and_rare_classes": figure1,

@@ -1,12 +1,12 @@
 """Tables that show what one score hides, made from a row per run as `Results.runs` has them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from gnnlib.metrics import baselines, per_class
-from gnnlib.report.statistics import HOLDS, pair, verdicts
+from gnnlib.report.statistics import HOLDS, intervals, pair, verdicts
 from gnnlib.report.tables import CELL
 
 # The metric that is customarily reported, and the one that the Pitfalls paper sets against it.
@@ -40,6 +40,56 @@ def configuration_pairs(runs: pd.DataFrame, column: str) -> pd.DataFrame:
     """The differences in `column` between every two variants of one model, each pair once."""
     pairs = pair(runs, runs, column, on=["model"])
     return pairs[pairs["variant"] < pairs["variant_rival"]]
+
+
+def common_splits(runs: pd.DataFrame) -> pd.DataFrame:
+    """The runs on the splits where all models of a dataset tried their candidates.
+
+    Given these, `choose` lets each split choose alone, by any metric. The later runs of a winner are left
+    out, since another metric's winner may lack them.
+    """
+    searched = runs[runs["search"]]
+    models = searched.groupby("dataset")["model"].transform("nunique")
+    common = searched[searched.groupby(["dataset", "seed"])["model"].transform("nunique") == models]
+    return common.assign(choice=common["split_checksum"])
+
+
+def every_configuration(runs: pd.DataFrame) -> pd.DataFrame:
+    """Each run at the epoch that its customary metric selects, `with_metrics` and a named configuration."""
+    runs = with_metrics(runs)
+    return named_configurations(runs[runs["selected_by"] == runs["metric"]])
+
+
+def printed_runs(runs: pd.DataFrame, printed: pd.DataFrame) -> pd.DataFrame:
+    """`every_configuration` that Appendix E has `printed`, with `customary_printed` and `aware_printed`."""
+    return every_configuration(runs).merge(
+        _printed_scores(printed), on=[*CELL, "metric"], suffixes=("", "_printed")
+    )
+
+
+def printed_pairs(printed: pd.DataFrame) -> pd.DataFrame:
+    """A row per pair that Appendix E has `printed`, with its `customary` and `aware` differences in points.
+
+    Each pair is turned so that `variant` leads `variant_rival` on the aware metric.
+    """
+    scores = _printed_scores(printed)
+    pairs = scores.merge(scores, on=["dataset", "model", "metric"], suffixes=("", "_rival"))
+    for name in ("customary", "aware"):
+        pairs[name] = 100 * (pairs[name] - pairs.pop(f"{name}_rival"))
+    return pairs[pairs["aware"] > 0].reset_index(drop=True)
+
+
+def _printed_scores(printed: pd.DataFrame) -> pd.DataFrame:
+    named = named_configurations(printed)
+    is_customary = named["metric"].isin(AWARE)
+    customary = named.loc[is_customary, [*CELL, "metric", "mean"]].rename(columns={"mean": "customary"})
+    return customary.merge(named.loc[~is_customary, [*CELL, "mean"]].rename(columns={"mean": "aware"}))
+
+
+def separate_intervals(pairs: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
+    """The rows of `intervals`, each with 95% confidence on its own, not widened for the others."""
+    tables = [intervals(rows, by) for _, rows in pairs.groupby(list(by), sort=False)]
+    return pd.concat(tables, ignore_index=True) if tables else intervals(pairs, by)
 
 
 def class_scores(runs: pd.DataFrame) -> pd.DataFrame:

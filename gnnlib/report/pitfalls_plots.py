@@ -15,8 +15,11 @@ from gnnlib.report.imbalance import trivial_score
 from gnnlib.report.statistics import MIN_RUNS
 from gnnlib.report.style import (
     BLACK,
+    BLUE,
     GREY,
     METRIC_STYLE,
+    ORANGE,
+    RED,
     WIDTH,
     model_label,
     model_style,
@@ -24,6 +27,8 @@ from gnnlib.report.style import (
     say_empty,
 )
 from gnnlib.report.tables import why_empty
+
+_HOLLOW: dict[str, Any] = {"markerfacecolor": "white", "markersize": 5.5, "markeredgewidth": 1.2}
 
 
 def panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
@@ -135,48 +140,76 @@ def metrics_and_classes(
     metrics: Sequence[str],
     title: Callable[[str], str],
 ) -> Figure:
-    """Figures 1 and 2: a row per dataset, with two metrics on the left and F1 by class on the right."""
+    """Figures 1 and 2: a row per dataset, with two metrics on the left and F1 by class on the right.
+
+    Cells without runs are not drawn.
+    """
     import matplotlib.pyplot as plt
 
-    groups = {str(dataset): own for dataset, own in cells.groupby("dataset", sort=False)}
-    heights = [max(0.95, 0.2 * len(own)) if own["runs"].any() else 0.3 for own in groups.values()]
-    figure = plt.figure(figsize=(WIDTH, sum(heights) + 0.65 * len(heights) + 0.8))
+    groups = _filled(cells)
     if not groups:
-        say_empty(figure.subplots(), "No dataset of this kind was chosen")
-        return figure
+        return _nothing_to_draw()
+    heights = [max(0.6, 0.17 * len(own)) for own in groups.values()]
+    figure = plt.figure(figsize=(WIDTH, sum(heights) + 0.62 * len(heights) + 1.2))
     axes = figure.subplots(len(groups), 2, squeeze=False, height_ratios=heights, width_ratios=(1, 1.25))
     for (left, right), (dataset, own) in zip(axes, groups.items(), strict=True):
         name, _, protocol = heading(title(dataset), own).partition("\n")
-        left.set_title(name, loc="left", fontweight="bold")
+        left.set_title(name, loc="left", fontweight="bold", fontsize=8.5)
         right.set_title(protocol, loc="right", fontsize=8)
-        if own["runs"].any():
-            plot_metric_gap(runs[runs["dataset"] == dataset], own, metrics, ax=left)
-            plot_class_f1(classes[classes["dataset"] == dataset], ax=right)
-        else:
-            say_empty(left, why_none(own))
-            say_empty(right, f"./run_all.sh --train --only pitfalls -p datasets {dataset}").texts[0].set(
-                size=7
-            )
+        plot_metric_gap(runs[runs["dataset"] == dataset], own, metrics, ax=left)
+        plot_class_f1(classes[classes["dataset"] == dataset], ax=right).set_yticks([0, 50, 100])
+        if len(right.get_xticks()) > 10:  # a few level labels are easier to read than many upright ones
+            kept = np.linspace(0, len(right.get_xticks()) - 1, 7).round().astype(int)
+            labels = np.array([label.get_text().replace(" ", "\n") for label in right.get_xticklabels()])
+            right.set_xticks(right.get_xticks()[kept], labels[kept], rotation=0, fontsize=7)
     axes[-1, 0].set_xlabel("Test score (%), mean ± s.d.")
-    axes[-1, 1].set_xlabel("Class (test examples), mean ± s.d.")
+    axes[-1, 1].set_xlabel("Class (test examples), largest first")
     two_legends(figure)
     return figure
 
 
+def dataset_panels(
+    cells: pd.DataFrame, title: Callable[[str], str], columns: int, height: float
+) -> tuple[Figure, dict[str, Axes]]:
+    """A figure with a titled panel for each dataset that has runs, and those panels by dataset."""
+    groups = _filled(cells)
+    if not groups:
+        return _nothing_to_draw(), {}
+    figure, axes = panel_grid(len(groups), columns, height, margin=0.9)
+    for ax, (dataset, own) in zip(axes, groups.items(), strict=True):
+        name = title(dataset).replace(" (", "\n(") if columns > 2 else title(dataset)
+        ax.set_title(heading(name, own), fontsize=8)
+    return figure, dict(zip(groups, axes, strict=True))
+
+
+def _filled(cells: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    return {str(dataset): own for dataset, own in cells[cells["runs"] > 0].groupby("dataset", sort=False)}
+
+
+def _nothing_to_draw() -> Figure:
+    figure, (ax,) = panel_grid(1, 1, 1.2)
+    say_empty(ax, "There are no runs to draw.")
+    return figure
+
+
 def plot_gains(gains: pd.DataFrame, *, ax: Axes) -> Axes:
-    """Figure 3 for one dataset. `gains` has a row per `pair` and `metric`, with `ours` and `published`."""
+    """Figure 3 for one dataset. `gains` has a row per `pair` and `metric`, with `ours` and `published`.
+
+    Where it has `low` and `high` too, they are drawn as the interval of `ours`.
+    """
     places = {name: place for place, name in enumerate(gains["pair"].unique())}
-    for shift, (metric, rows) in zip((-0.2, 0.2), gains.groupby("metric", sort=False), strict=False):
+    for shift, (metric, rows) in zip((-0.22, 0.12), gains.groupby("metric", sort=False), strict=False):
         x, look = rows["pair"].map(places) + shift, METRIC_STYLE[str(metric)]
-        ax.bar(x, rows["ours"].fillna(0), 0.36, color=look["color"], label=look["label"])
-        hollow = {"markerfacecolor": "white", "markeredgecolor": look["color"], "markeredgewidth": 1.3}
-        ax.plot(x, rows["published"], "o", markersize=5.5, **hollow)
-    ax.plot([], [], "o", markerfacecolor="white", color=GREY, label="Published")
-    ax.axhline(0, color=BLACK, linewidth=0.6)
-    # A missing bar would read as no gain.
+        reach = rows["high"] - rows["ours"] if "high" in rows else None
+        ax.errorbar(x, rows["ours"], yerr=reach, linestyle="none", markersize=5.5, **look)
+        ax.plot(x + 0.12, rows["published"], look["marker"], color=look["color"], **_HOLLOW)
+    ax.plot([], [], "o", color=GREY, label="Published", **_HOLLOW)
+    ax.axhline(0, color=GREY, linewidth=0.8, zorder=1)
     lacking = set(gains.loc[gains["ours"].isna(), "pair"])
     names = [f"{name}\n(no paired runs)" if name in lacking else name for name in places]
-    ax.set_xticks(range(len(places)), names, fontsize=7)
+    ax.set_xticks(range(len(places)), names, fontsize=8)
+    ax.set_xlim(-0.5, len(places) - 0.5)
+    ax.grid(axis="y")
     return ax
 
 
@@ -199,6 +232,9 @@ def plot_selection(chosen: Mapping[str, pd.DataFrame], cells: pd.DataFrame, *, a
         look: dict[str, Any] = METRIC_STYLE[metric] | {"linestyle": "none"}
         look["label"] = f"Chosen by {look['label'] if look['label'].isupper() else look['label'].lower()}"
         ax.errorbar(scores["mean"], scores.index.map(rows) + shift, xerr=scores["std"], **look)
+    left, right = ax.get_xlim()
+    spare = max(4 - (right - left), 0) / 2  # on a narrower axis, a tenth of a point would look large
+    ax.set_xlim(left - spare, right + spare)
     return ax
 
 
@@ -215,3 +251,49 @@ def plot_intervals(table: pd.DataFrame, labels: Sequence[str], *, ax: Axes, colo
     ax.set_ylim(len(table) - 0.4, -0.6)
     ax.grid(axis="x")
     return ax
+
+
+def gain_and_price(
+    gained: pd.DataFrame,
+    paid: pd.DataFrame,
+    published: Mapping[str, Sequence[float]],
+    title: Callable[[str], str],
+) -> Figure:
+    """Intervals by dataset of the change in the aware metric and in the customary one, side by side.
+
+    `published` has the least and the most that the paper gains on some datasets.
+    """
+    if gained.empty:
+        return _nothing_to_draw()
+    figure, (left, right) = panel_grid(2, 2, 0.24 * len(gained), margin=1.4, sharex=True)
+    for ax, table, colour in ((left, gained, ORANGE), (right, paid, BLUE)):
+        plot_intervals(table, [title(name) for name in table["dataset"]], ax=ax, color=colour)
+        ax.set_xlabel("Change on the test set (points)")
+    for row, dataset in enumerate(gained["dataset"]):
+        if dataset in published:
+            left.plot(
+                published[dataset], [row - 0.3] * 2, "o-", color=BLACK, label="Published range", **_HOLLOW
+            )
+    left.set_title("Balanced accuracy or AUPRC")
+    right.set_title("Accuracy or AUROC")
+    right.tick_params(labelleft=False)
+    legend(figure)
+    return figure
+
+
+def class_shares(shares: pd.DataFrame) -> Figure:
+    """Each `class` in the order given, with its share of the `full` graph and of the `test` split."""
+    if shares["full"].isna().all():
+        return _nothing_to_draw()
+    figure, (ax,) = panel_grid(1, 1, 3.3)
+    places = range(len(shares))
+    ax.semilogy(places, 100 * shares["full"], "o", color=BLACK, label="Whole graph")
+    ax.semilogy(places, 100 * shares["test"], "x", color=RED, label="Test split")
+    ax.axhline(100 / len(shares), color=GREY, linestyle=":", label="Equal shares")
+    ax.set_xticks(places, shares["class"], fontsize=7)
+    ax.set(xlabel="Class, from the largest to the smallest", ylabel="Share of nodes (%)")
+    ax.margins(x=0.015)
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.grid(axis="y")
+    ax.legend()
+    return figure

@@ -1,0 +1,102 @@
+"""Which cells a claim of the Pitfalls paper rests on, and sentences that say what it leaves out.
+
+`cells` is always a table such as `Results.cells`.
+"""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+from gnnlib.display import counted
+from gnnlib.models.registry import MODELS
+from gnnlib.papers.grids import OVERLAP, level_of
+from gnnlib.papers.pitfalls import BENCHMARKS, EVERY_MODEL, ONLY_THE_PAIR, OUR_READING, SETTLED, title
+
+_THEIR_MODELS = [model for model in EVERY_MODEL if model != "gapformer"]
+_COLLAB_DOUBT = "COLLAB's printed balanced accuracies are impossible on its split"
+
+
+def in_paper(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the paper's own datasets and models, without our additions and the stand-ins."""
+    return rows[rows["dataset"].isin(BENCHMARKS) & rows["model"].isin(_THEIR_MODELS)]
+
+
+def lacking(cells: pd.DataFrame) -> list[str]:
+    """The paper's models that are absent or unfinished on a benchmark with runs, as "gat on collab".
+
+    A model that is over budget or out of memory is no part of our claims, and `caveats` names it.
+    """
+    cells = in_paper(cells)
+    states = {(cell.dataset, cell.model): cell.state for cell in cells.itertuples()}
+    return [
+        f"{model} on {dataset}"
+        for dataset in cells.loc[cells["runs"] > 0, "dataset"].unique()
+        for model in _THEIR_MODELS
+        if level_of(dataset) in MODELS[model].levels and states.get((dataset, model)) not in SETTLED
+    ]
+
+
+def narrowed(cells: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+    """`cells` with the counts and departures that hold when only the search runs in `runs` are used."""
+    seeds = runs.groupby(["model", "dataset"])["seed"].nunique().to_dict()
+    rows = cells.to_dict("records")
+    for row in rows:
+        kept = seeds.get((row["model"], row["dataset"]), 0)
+        if 0 < kept < row["runs"]:
+            others = [text for text in row["departures"] if text != OVERLAP and "chosen on" not in text]
+            fewer = f"only the {counted(kept, 'run')} that every candidate has"
+            row |= {"runs": kept, "wanted": kept, "departures": (*others, fewer)}
+    return pd.DataFrame(rows, columns=cells.columns).astype(cells.dtypes)
+
+
+def left_out(cells: pd.DataFrame) -> str:
+    """A sentence for each reason why some cells have no runs, which names them."""
+    reasons = cells[cells["runs"] == 0].groupby("state", sort=False)
+    return " ".join(
+        f"Left out ({str(state).replace('-', ' ')}): {_places(rows, cells)}." for state, rows in reasons
+    )
+
+
+def caveats(cells: pd.DataFrame) -> str:
+    """A claim's note: which of the paper's cells have no runs, and how the others depart from it."""
+    cells = in_paper(cells)
+    filled = cells[cells["runs"] > 0]
+
+    def departing(*phrases: str) -> pd.DataFrame:
+        texts = ["; ".join(departures) for departures in filled["departures"]]
+        return filled.loc[[any(phrase in text for phrase in phrases) for text in texts]]
+
+    lengths = departing(" epochs, not ").groupby("epochs", sort=False)
+    parts = {
+        "Epochs other than the paper's": "; ".join(f"{n} for {_places(rows, filled)}" for n, rows in lengths),
+        "Fewer configurations": _places(departing(ONLY_THE_PAIR, "not chosen from"), filled),
+        OUR_READING.capitalize(): _places(departing(OUR_READING), filled),
+    }
+    sentences = [f"{what}: {where}." for what, where in parts.items() if where]
+    return " ".join([left_out(cells), *sentences]).strip()
+
+
+def printed_range(figures: Iterable[float], datasets: Iterable[str]) -> str:
+    """The range of the paper's `figures` on `datasets` as text, with a warning if COLLAB is among them."""
+    figures, datasets = list(figures), list(dict.fromkeys(datasets))
+    if not figures:
+        return ""
+    text = f"{min(figures):+.1f} to {max(figures):+.1f} points on {_listed(map(title, datasets))}"
+    return f"{text} ({_COLLAB_DOUBT})" if "collab" in datasets else text
+
+
+def _places(some: pd.DataFrame, cells: pd.DataFrame) -> str:
+    """Name `some` of `cells`: by dataset alone where they are all that it has, and otherwise by model too."""
+    places = []
+    for dataset, rows in some.groupby("dataset", sort=False):
+        place = title(str(dataset))
+        if len(rows) < (cells["dataset"] == dataset).sum():
+            models = _listed(MODELS[name].label if name in MODELS else name for name in rows["model"])
+            place = f"{models} on {place}"
+        places.append(place)
+    return "; ".join(places)
+
+
+def _listed(names: Iterable[str]) -> str:
+    *first, last = names
+    return f"{', '.join(first)} and {last}" if first else last
