@@ -33,7 +33,7 @@ def example_adjacency() -> np.ndarray:
 def draw_field(
     field: Collection[int], colour: str, *, ax: Axes, size: float = 55, faint: Collection[int] = ()
 ) -> Axes:
-    """The example graph, with node 0 in black, the nodes of `field` in `colour`, and those of `faint` paler."""
+    """The example graph, with node 0 in black, its `field` in `colour`, and the `faint` nodes paler."""
     for edge in EDGES:
         ax.plot(*POSITIONS[edge].T, color="0.6", linewidth=0.9, zorder=1)
     colour = GREY if colour == BLACK else colour
