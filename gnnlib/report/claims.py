@@ -32,7 +32,9 @@ from gnnlib.report.tables import Table
 Evidence = pd.DataFrame | bool | np.bool_ | None
 
 NUMBERS = ["estimate", "low", "high", "paper_low", "paper_high"]
+LIKE = ["like_estimate", "like_low", "like_high"]  # ours on the part for which the paper has figures
 COLUMNS = ["claim", "paper", "ours", "verdict", "covers", "note", "main", "kind", *NUMBERS, "unit", "size"]
+COLUMNS += LIKE
 KINDS = ("claim", "erratum", "own")  # a paper's finding, a figure that it prints, and a question of ours
 SOURCES = {"gapformer": "Gapformer", "pitfalls": "Evaluation Pitfalls", "beyond": "Our own questions"}
 SIZE_WORDS = {
@@ -79,7 +81,7 @@ def claim(
         missing: The models that the claim names and the evidence lacks. No verdict is given that they
             could overturn.
     """
-    row = dict.fromkeys(COLUMNS, "") | dict.fromkeys(NUMBERS, math.nan)
+    row = dict.fromkeys(COLUMNS, "") | dict.fromkeys([*NUMBERS, *LIKE], math.nan)
     row |= {"claim": text, "main": main, "kind": match_name(kind, KINDS, "kind of claim")}
     notes = []
     if not isinstance(evidence, pd.DataFrame):
@@ -90,11 +92,11 @@ def claim(
         rule: dict[str, Any] = {"above": above, "below": below, "some": some}
         case, sized = (_deciding(each, **rule) for each in (cases, cases if like is None else _judged(like)))
         row |= {"verdict": verdict(cases, **rule), "ours": _ours(case, len(cases), some, unit), "unit": unit}
-        row |= {"covers": _coverage(cases)} | _numbers(case, ())
-        if like is None:
-            row |= _numbers(case, published)
-        elif len(sized):
-            row |= _numbers(sized, published)
+        row |= {"covers": _coverage(cases)} | _numbers(case)
+        figures = _numbers(sized) | _published(sized, published) if len(sized) else row
+        row |= {name: figures[name] for name in ("paper_low", "paper_high")}
+        if like is not None and len(sized):
+            row |= dict(zip(LIKE, _numbers(sized).values(), strict=True))
             row["ours"] += (
                 f"; {_ours(sized, 1, some, unit)} on {_datasets(sized)}, where the paper has figures"
             )
@@ -102,7 +104,7 @@ def claim(
         if missing and _could_overturn(row["verdict"], len(cases), some):
             row["verdict"] = UNTESTED
         else:
-            row["size"] = size(*(row[name] for name in NUMBERS[1:]))
+            row["size"] = size(*(figures[name] for name in NUMBERS[1:]))
         notes = _notes(cases, case, above, below)
     if missing:
         notes.append(f"There are too few runs of {_labelled(', '.join(missing))}.")
@@ -140,7 +142,8 @@ def gather(figures: Path) -> pd.DataFrame:
         rows += [origin | blank | row | {"main": row["main"] == "True"} for row in saved.to_dict("records")]
     claims = pd.DataFrame(rows, columns=["source", "notebook", *COLUMNS]).astype({"main": bool})
     claims.loc[claims["source"] == "beyond", "kind"] = "own"
-    return claims.assign(**{name: pd.to_numeric(claims[name], errors="coerce") for name in NUMBERS})
+    numbers = {name: pd.to_numeric(claims[name], errors="coerce") for name in (*NUMBERS, *LIKE)}
+    return claims.assign(**numbers)
 
 
 def in_words(row: Mapping[str, Any]) -> str:
@@ -212,14 +215,17 @@ def _could_overturn(word: str, cases: int, some: bool) -> bool:
     return cases == 1 or word == (FAILS if some else HOLDS)
 
 
-def _numbers(case: pd.DataFrame, published: Iterable[float]) -> dict[str, float]:
+def _numbers(case: pd.DataFrame) -> dict[str, float]:
+    row = case.iloc[0]
+    return {"estimate": float(row["difference"]), "low": float(row["low"]), "high": float(row["high"])}
+
+
+def _published(case: pd.DataFrame, published: Iterable[float]) -> dict[str, float]:
     figures, row = list(published) or [math.nan], case.iloc[0]
-    ours = {"estimate": row["difference"], "low": row["low"], "high": row["high"]}
-    theirs = {
-        "paper_low": row.get("paper_low", min(figures)),
-        "paper_high": row.get("paper_high", max(figures)),
+    return {
+        "paper_low": float(row.get("paper_low", min(figures))),
+        "paper_high": float(row.get("paper_high", max(figures))),
     }
-    return {name: float(value) for name, value in (ours | theirs).items()}
 
 
 def _ours(case: pd.DataFrame, cases: int, some: bool, unit: str) -> str:

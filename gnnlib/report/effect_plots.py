@@ -16,7 +16,16 @@ from gnnlib.report.statistics import LINEAR_SLOPE
 from gnnlib.report.style import BLACK, GREY, ORANGE, WIDTH, say_empty
 
 OURS: dict[str, Any] = {"color": BLACK, "marker": "o", "markersize": 4, "linewidth": 1.2}
-PRINTED: dict[str, Any] = {"color": ORANGE, "linewidth": 6, "solid_capstyle": "round"}
+ALIKE: dict[str, Any] = OURS | {"color": GREY, "markerfacecolor": "white"}
+# The marks at its ends show a single published figure too, as a line of no length is not drawn.
+PRINTED: dict[str, Any] = {
+    "color": ORANGE,
+    "lw": 7,
+    "solid_capstyle": "butt",
+    "marker": "|",
+    "ms": 7,
+    "mew": 2,
+}
 
 
 def plot_effects(table: pd.DataFrame, labels: Sequence[str], *, ax: Axes, boundary: float = 0) -> Axes:
@@ -25,10 +34,11 @@ def plot_effects(table: pd.DataFrame, labels: Sequence[str], *, ax: Axes, bounda
         return say_empty(ax, "no paired runs")
     for y, row in enumerate(table.to_dict("records")):
         if pd.notna(row.get("paper_low")):
-            # A line of no length is not drawn, and the paper often gives a single figure.
-            ax.plot([row["paper_low"], row["paper_high"] + 1e-3], [y, y], **PRINTED)
-        ax.plot([row["low"], row["high"]], [y, y], color=BLACK, linewidth=OURS["linewidth"])
-        ax.plot(row["difference"], y, **OURS)
+            ax.plot([row["paper_low"], row["paper_high"]], [y, y], **PRINTED)
+        ax.plot([row["low"], row["difference"], row["high"]], [y] * 3, markevery=[1], **OURS)
+        if pd.notna(row.get("like_low")):
+            alike = [row["like_low"], row["like_estimate"], row["like_high"]]
+            ax.plot(alike, [y + 0.3] * 3, markevery=[1], **ALIKE)
     ax.axvline(boundary, color=GREY, linewidth=0.8, zorder=1)
     ax.set_yticks(range(len(table)), labels)
     ax.set_ylim(len(table) - 0.4, -0.6)
@@ -88,13 +98,13 @@ def claims_figure(claims: pd.DataFrame) -> Figure:
             fontsize=8,
         )
         for y, row in enumerate(rows.to_dict("records")):
-            words = "\n".join(filter(None, [row["verdict"].capitalize(), SIZE_WORDS.get(row["size"])]))
+            words = ";\n".join(filter(None, [row["verdict"].capitalize(), SIZE_WORDS.get(row["size"])]))
             ax.text(1.03, y, words, transform=ax.get_yaxis_transform(), va="center", size=8)
         for source in set(rows["source"]) - named:
             ax.set_title(SOURCES.get(source, source), fontweight="bold")
             named.add(source)
     figure.suptitle("The papers' main claims: what was published, and what we measured")
-    _legend(figure, printed=True)
+    _legend(figure, printed=True, alike=drawn["like_low"].notna().any())
     return figure
 
 
@@ -116,8 +126,10 @@ def plot_gaps(gaps: pd.DataFrame, explained: pd.DataFrame, *, ax: Axes, limit: f
     return ax
 
 
-def _legend(figure: Figure, *, printed: bool) -> None:
+def _legend(figure: Figure, *, printed: bool, alike: bool = False) -> None:
     entries = {"Ours, with its 95% interval": Line2D([], [], **OURS)}
+    if alike:
+        entries["Ours where the paper has figures"] = Line2D([], [], **ALIKE)
     if printed:
-        entries["Published, for the same models and datasets"] = Line2D([], [], **PRINTED)
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=2)
+        entries["Published, least to greatest"] = Line2D([], [], **PRINTED)
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=3)

@@ -107,7 +107,10 @@ def plot_cost_ratios(rows: pd.DataFrame, column: str, *, ax: Axes, reference: st
     ax.plot(ours, y, "o", color=BLACK)
     ax.axvline(1, color=model_style(reference)["color"], linewidth=1, zorder=1)
     ax.set_xscale("log")
-    ax.set_xlim(min(ax.get_xlim()[0], 0.6), max(ax.get_xlim()[1], 12))
+    ax.update_datalim(
+        [(0.6, 0), (12, 0)]
+    )  # enough for two labelled ticks; fixed limits would cut other panels
+    ax.autoscale(axis="x")
     _plain_ticks(ax.xaxis, (1,))
     ax.set_xlabel(f"× {model_label(reference)}")
     return _name_rows(ax, [model_label(model) for model in rows["model"]])
@@ -203,6 +206,7 @@ def plot_field(fields: pd.DataFrame, *, ax: Axes, looks: Looks | None = None) ->
     """
     if fields.isna().all(axis=None):
         return say_empty(ax, "not counted")
+    fields = fields.rename(columns=int)  # a slice of a wider table has labels of type object
     for model, sizes in fields.iterrows():
         # Full attention and global mean pooling both see everything, so one is drawn wider, behind the other.
         behind: dict[str, Any] = {"markersize": 8, "linewidth": 2.6} if model == "gt-full" else {}

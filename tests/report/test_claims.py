@@ -56,7 +56,8 @@ def test_a_graph_that_the_paper_lacks_leaves_no_published_range():
 
 def test_the_size_is_judged_on_the_part_that_the_paper_has_figures_for():
     row = claim("It is so", cases((2, 30)), like=cases((1, 5), datasets="collab"), published=[17, 24])
-    assert (row["verdict"], row["size"], row["low"], row["high"]) == (HOLDS, "smaller", 1, 5)
+    assert (row["verdict"], row["size"], row["low"], row["high"]) == (HOLDS, "smaller", 2, 30)
+    assert (row["like_estimate"], row["like_low"], row["like_high"]) == (3, 1, 5)
     assert "[+2.0, +30.0]" in row["ours"] and "on COLLAB" in row["ours"]
 
 
