@@ -95,7 +95,8 @@ def copy_sources(root: Path, source: Path) -> None:
 
 def write_contents(source: Path) -> None:
     """Write a page for each section and the API reference, and hang them under the README."""
-    pages, placed = {}, set()
+    pages = {}
+    placed: set[Path] = set()
     for name, (title, opening, patterns) in SECTIONS.items():
         found = dict.fromkeys(path for pattern in patterns.split() for path in sorted(source.glob(pattern)))
         entries = [_entry(path, source) for path in found if path not in placed]

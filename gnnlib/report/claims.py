@@ -81,7 +81,7 @@ def claim(
         missing: The models that the claim names and the evidence lacks. No verdict is given that they
             could overturn.
     """
-    row = dict.fromkeys(COLUMNS, "") | dict.fromkeys([*NUMBERS, *LIKE], math.nan)
+    row: dict[str, Any] = dict.fromkeys(COLUMNS, "") | dict.fromkeys([*NUMBERS, *LIKE], math.nan)
     row |= {"claim": text, "main": main, "kind": match_name(kind, KINDS, "kind of claim")}
     notes = []
     if not isinstance(evidence, pd.DataFrame):

@@ -82,7 +82,7 @@ def claims_figure(claims: pd.DataFrame) -> Figure:
     heights = [len(rows) + 0.2 for rows in groups]
     size = WIDTH, 0.7 + 0.33 * len(drawn) + 0.6 * len(groups)
     figure, axes = plt.subplots(len(groups), figsize=size, height_ratios=heights, squeeze=False)
-    named = set()
+    named: set[str] = set()
     for ax, rows in zip(axes.flat, groups, strict=True):
         slope = (rows["unit"] == "slope").any()
         plot_effects(
@@ -104,7 +104,7 @@ def claims_figure(claims: pd.DataFrame) -> Figure:
             ax.set_title(SOURCES.get(source, source), fontweight="bold")
             named.add(source)
     figure.suptitle("The papers' main claims: what was published, and what we measured")
-    _legend(figure, printed=True, alike=drawn["like_low"].notna().any())
+    _legend(figure, printed=True, alike=bool(drawn["like_low"].count()))
     return figure
 
 

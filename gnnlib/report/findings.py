@@ -26,7 +26,7 @@ def findings(main: pd.DataFrame) -> str:
             if word in counts
         ]
         sentences.append(
-            f"Of the {len(claims)} main claims of {SOURCES.get(str(source), source)}, {_listed(fell)}."
+            f"Of the {len(claims)} main claims of {SOURCES.get(str(source), str(source))}, {_listed(fell)}."
         )
         if sized := [f"{words} in {sizes[word]}" for word, words in SIZE_WORDS.items() if word in sizes]:
             sentences.append(f"Where the paper gives a figure, our effect is {_listed(sized)}.")

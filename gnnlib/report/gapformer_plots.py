@@ -217,7 +217,7 @@ def plot_field(fields: pd.DataFrame, *, ax: Axes, looks: Looks | None = None) ->
             f"{size:,.0f}", place, (-7, 0), textcoords="offset points", ha="right", va="center", size=8
         )
     ax.set(xlabel="Layers", ylabel="Nodes that reach a node, on average", yscale="log", xticks=fields.columns)
-    ax.set_xlim(left=fields.columns[0] - 0.95)
+    ax.set_xlim(left=int(fields.columns[0]) - 0.95)
     _plain_ticks(ax.yaxis, (1,))
     ax.legend(loc="lower right")
     return ax

@@ -144,7 +144,7 @@ def _left_out(pairs: pd.DataFrame) -> str:
     names = []
     for dataset, own in pairs.groupby("dataset", sort=False):
         for side in own.filter(CASE):
-            dropped = set(own[side]) - set(own.loc[whole, side])
+            dropped = set(own[side]) - set(own[whole[own.index]][side])
             names += [f"{name} on {dataset}" for name in sorted(dropped)]
     return ", ".join(names)
 

@@ -34,7 +34,7 @@ class Table:
         flat = flatten(self.frame)
         return [
             [value if isinstance(value, Text) else Text(_text(value, self.digits)) for value in row]
-            for row in (flat.columns, *flat.itertuples(index=False, name=None))
+            for row in (tuple(flat.columns), *flat.itertuples(index=False, name=None))
         ]
 
     def _shown(self) -> tuple[Rows, list[str]]:
@@ -63,7 +63,7 @@ class Table:
     def to_csv(self) -> str:
         """Every column as plain text, without the notes or the marks of the best and its ties."""
         head, *body = self._rows()
-        return pd.DataFrame(body, columns=head).to_csv(index=False, lineterminator="\n")
+        return pd.DataFrame(body, columns=list(head)).to_csv(index=False, lineterminator="\n")
 
     def to_latex(self) -> str:
         """A `tabular` for the booktabs package, or several if one would not fit a page, and the footnotes."""
@@ -233,7 +233,7 @@ def trace_table(runs: pd.DataFrame, most: int = 12) -> Table:
     """The first rows of `Results.trace`, with the settings in which its candidates differ."""
     metric = runs["selected_by"].iloc[0]
     settings = runs.loc[:, "device":].drop(columns=["device", "chosen", "command"])
-    varied = [name for name in settings if settings[name].astype(str).nunique() > 1]
+    varied = [name for name in settings.columns if settings[name].astype(str).nunique() > 1]
     shown = runs.sort_values(["seed", "config"]).head(most).reset_index(drop=True)
     shown = shown[["seed", "split", *varied, "epoch", f"val_{metric}", f"test_{metric}", "chosen"]]
     shown[varied] = shown[varied].astype(str)
