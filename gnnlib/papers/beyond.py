@@ -107,12 +107,14 @@ def fair_baselines(
 
 def best_shot_trials(model: str, dataset: str, epochs: int | None = None) -> tuple[Settings, ...]:
     """The candidates of the wider search. Trial i has the same other settings with pooling and without."""
-    length = {"epochs": epochs} if epochs else {}
+    fixed: Settings = {"epochs": epochs} if epochs else {}
+    if model in gapformer.GAPFORMERS:
+        fixed["residual"] = True  # without it, validation accuracy falls by up to 16 points on WebKB
     default = recipe_settings(model_entry(model), dataset, "node", "gapformer")
     pools = model in MODELS and default.get("pooling", "none") != "none"
     names = POOLING_SPACE if pools else ["post_norm"] if model in gapformer.GAPFORMERS else []
     added = {name: POOLING_SPACE[name] for name in names}
-    first, *drawn = search_space(model, dataset, "node", BEST_SHOT_TRIALS, "gapformer", length, added)
+    first, *drawn = search_space(model, dataset, "node", BEST_SHOT_TRIALS, "gapformer", fixed, added)
     return (first, *map(_sized_pooling, drawn)) if pools else (first, *drawn)
 
 
