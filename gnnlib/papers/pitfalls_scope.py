@@ -13,7 +13,6 @@ from gnnlib.papers.grids import OVERLAP, level_of
 from gnnlib.papers.pitfalls import BENCHMARKS, EVERY_MODEL, ONLY_THE_PAIR, OUR_READING, SETTLED, title
 
 _THEIR_MODELS = [model for model in EVERY_MODEL if model != "gapformer"]
-_COLLAB_DOUBT = "COLLAB's printed balanced accuracies are impossible on its split"
 
 
 def in_paper(rows: pd.DataFrame) -> pd.DataFrame:
@@ -76,13 +75,17 @@ def caveats(cells: pd.DataFrame) -> str:
     return " ".join([left_out(cells), *sentences]).strip()
 
 
-def printed_range(figures: Iterable[float], datasets: Iterable[str]) -> str:
-    """The range of the paper's `figures` on `datasets` as text, with a warning if COLLAB is among them."""
+def printed_range(figures: Iterable[float], datasets: Iterable[str], remark: str = "") -> str:
+    """The range of the paper's `figures` on `datasets` as text, followed by `remark`."""
     figures, datasets = list(figures), list(dict.fromkeys(datasets))
     if not figures:
         return ""
-    text = f"{min(figures):+.1f} to {max(figures):+.1f} points on {_listed(map(title, datasets))}"
-    return f"{text} ({_COLLAB_DOUBT})" if "collab" in datasets else text
+    return f"{min(figures):+.1f} to {max(figures):+.1f} points on {_listed(map(title, datasets))}{remark}"
+
+
+def doubt(datasets: Iterable[str]) -> str:
+    """A remark on Appendix E's figures, if COLLAB is among `datasets`."""
+    return " (COLLAB's printed scores are impossible on its split)" if "collab" in set(datasets) else ""
 
 
 def _places(some: pd.DataFrame, cells: pd.DataFrame) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,7 @@ Evidence = pd.DataFrame | bool | np.bool_ | None
 NUMBERS = ["estimate", "low", "high", "paper_low", "paper_high"]
 LIKE = ["like_estimate", "like_low", "like_high"]  # ours on the part for which the paper has figures
 COLUMNS = ["claim", "paper", "ours", "verdict", "covers", "note", "main", "kind", *NUMBERS, "unit", "size"]
-COLUMNS += LIKE
+COLUMNS += [*LIKE, "case"]
 KINDS = ("claim", "erratum", "own")  # a paper's finding, a figure that it prints, and a question of ours
 SOURCES = {"gapformer": "Gapformer", "pitfalls": "Evaluation Pitfalls", "beyond": "Our own questions"}
 SIZE_WORDS = {
@@ -92,7 +93,7 @@ def claim(
         rule: dict[str, Any] = {"above": above, "below": below, "some": some}
         case, sized = (_deciding(each, **rule) for each in (cases, cases if like is None else _judged(like)))
         row |= {"verdict": verdict(cases, **rule), "ours": _ours(case, len(cases), some, unit), "unit": unit}
-        row |= {"covers": _coverage(cases)} | _numbers(case)
+        row |= {"covers": _coverage(cases), "case": _name(case) if len(cases) > 1 else ""} | _numbers(case)
         figures = _numbers(sized) | _published(sized, published) if len(sized) else row
         row |= {name: figures[name] for name in ("paper_low", "paper_high")}
         if like is not None and len(sized):
@@ -106,6 +107,8 @@ def claim(
         else:
             row["size"] = size(*(figures[name] for name in NUMBERS[1:]))
         notes = _notes(cases, case, above, below)
+        if "paper_low" in cases and pd.notna(row["paper_low"]) and like is None:
+            paper = paper or f"{_range(row['paper_low'], row['paper_high'], unit)} {row['case']}".strip()
     if missing:
         notes.append(f"There are too few runs of {_labelled(', '.join(missing))}.")
     row["paper"] = paper or _range(row["paper_low"], row["paper_high"], unit)
@@ -232,12 +235,18 @@ def _ours(case: pd.DataFrame, cases: int, some: bool, unit: str) -> str:
     text = _with_unit(describe(case, 1 if unit == "points" else 2).iloc[0], unit)
     if cases == 1:
         return text
+    most = ("more" if some else "less") if cases == 2 else "most" if some else "least"
+    return f"{text} {_name(case)}".strip() + f", the {most} favourable of {cases} comparisons"
+
+
+def _name(case: pd.DataFrame) -> str:
+    """Words that tell one comparison from the others, such as "against GCN"."""
     names = case.select_dtypes(exclude="number").drop(columns=list(_NOT_A_CASE), errors="ignore").iloc[0]
+    parts = []
     for column, name in names[names != ""].items():
         word = "on" if column == "dataset" else "against" if str(column).endswith("_rival") else "for"
-        text += f" {word} {_labelled(str(name))}"
-    most = ("more" if some else "less") if cases == 2 else "most" if some else "least"
-    return f"{text}, the {most} favourable of {cases} comparisons"
+        parts.append(f"{word} {_labelled(str(name))}")
+    return " ".join(parts)
 
 
 def _range(low: float, high: float, unit: str) -> str:
@@ -261,6 +270,10 @@ def _notes(cases: pd.DataFrame, case: pd.DataFrame, above: float, below: float |
         words = {HOLDS: "clearly for the claim", FAILS: "clearly against it", CLOSE: CLOSE}
         fell = ", ".join(f"{counts.get(word, 0)} {text}" for word, text in words.items())
         notes.append(f"Of the {len(cases)} comparisons: {fell}.")
+        if "paper_low" in cases:
+            sizes = Counter(size(*ends) for ends in cases[NUMBERS[1:]].to_numpy(float))
+            if sized := [f"{sizes[word]} {text}" for word, text in SIZE_WORDS.items() if sizes[word]]:
+                notes.append(f"In size: {', '.join(sized)}.")
     if (opposite := case.iloc[0].get("opposite")) and not above and not below:
         notes.append(f"The mean hides differences of the opposite sign: {_labelled(opposite)}.")
     return notes

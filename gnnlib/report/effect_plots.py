@@ -80,17 +80,14 @@ def claims_figure(claims: pd.DataFrame) -> Figure:
     drawn = claims.dropna(subset="estimate").rename(columns={"estimate": "difference"})
     groups = [rows for _, rows in drawn.groupby(["source", "unit"], sort=False)] or [drawn]
     heights = [len(rows) + 0.2 for rows in groups]
-    size = WIDTH, 0.7 + 0.33 * len(drawn) + 0.6 * len(groups)
+    size = WIDTH, 0.7 + 0.36 * len(drawn) + 0.6 * len(groups)
     figure, axes = plt.subplots(len(groups), figsize=size, height_ratios=heights, squeeze=False)
     named: set[str] = set()
     for ax, rows in zip(axes.flat, groups, strict=True):
         slope = (rows["unit"] == "slope").any()
-        plot_effects(
-            rows,
-            [textwrap.fill(text, 38) for text in rows["claim"]],
-            ax=ax,
-            boundary=LINEAR_SLOPE if slope else 0,
-        )
+        labels = rows["claim"] + rows["case"].map(lambda case: f" (shown {case})" if case else "")
+        wrapped = [textwrap.fill(text, 42) for text in labels]
+        plot_effects(rows, wrapped, ax=ax, boundary=LINEAR_SLOPE if slope else 0)
         ax.set_xlabel(
             "Log-log slope; left of the line counts as linear"
             if slope

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import matplotlib
 import pytest
-from matplotlib.figure import Figure
 
 import gnnlib.notebook
 from gnnlib.papers import beyond, pitfalls
@@ -52,7 +51,7 @@ def test_every_tied_pair_is_tested_for_divergence(execute):
     assert names["together"]["difference"].tolist() == pytest.approx(names["every"]["aware"].abs().tolist())
 
 
-def test_a_gain_needs_both_configurations_on_the_same_seeds(execute, tmp_path):
+def test_a_gain_needs_both_configurations_on_the_same_seeds(execute, tmp_path, capsys):
     (tmp_path / "store/ogbg-molhiv").mkdir()
     for name in ("_statistics", "gcn", "sage"):
         lines = (RESULTS / f"ogbg-molhiv/{name}.jsonl").read_text(encoding="utf-8").splitlines(keepends=True)
@@ -66,19 +65,19 @@ def test_a_gain_needs_both_configurations_on_the_same_seeds(execute, tmp_path):
     names = execute("pitfalls/fig3_divergent_metrics", datasets="ogbg-molhiv")
     auroc = names["runs_of"].query("model == 'gcn' and seed == 0").set_index("variant")["test_auroc"]
     gains = names["gains"].query("dataset == 'ogbg-molhiv' and metric == 'auroc'")
-    assert gains["ours"].iloc[0] == pytest.approx(100 * (auroc["L=4, add"] / auroc["L=3, add"] - 1))
-    assert gains["ours"].isna().tolist() == [False, True, True]
-    labels = names["plots"].plot_gains(gains, ax=Figure().subplots()).get_xticklabels()
-    assert ["no paired runs" in label.get_text() for label in labels] == [False, True, True]
+    assert gains[["model", "runs"]].to_numpy().tolist() == [["gcn", 1]]
+    assert gains["ours"].iloc[0] == pytest.approx(100 * (auroc["L=3, add"] - auroc["L=4, add"]))
+    assert "Left out (no paired runs): GraphSAGE on ogbg-molhiv." in capsys.readouterr().out
 
 
 def test_the_budget_curve_ends_at_the_winner(execute):
-    given = {"datasets": "demo", "models": "mlp", "runs": 2, "epochs": 2, "train": True, "jobs": 1}
+    given = {"datasets": "demo", "models": "mlp", "runs": 4, "epochs": 2, "train": True, "jobs": 1}
     names = execute("beyond/fair_baselines", **given)
     curve = names["curves"]
     assert curve["trials"].tolist() == list(range(1, 21))
     assert curve["validation"].is_monotonic_increasing
-    assert curve["test"].iloc[-1] == pytest.approx(100 * names["chosen"]["test_accuracy"].mean())
+    on_search_splits = names["chosen"].query("search")["test_accuracy"]
+    assert curve["test"].iloc[-1] == pytest.approx(100 * on_search_splits.mean())
 
 
 @pytest.mark.parametrize(
@@ -89,7 +88,8 @@ def test_the_budget_curve_ends_at_the_winner(execute):
 def test_times_from_different_hardware_give_no_ratio(name, claim, mixed, execute, monkeypatch):
     def cost(model, *_, **__):
         values = {"state": "done", "epochs": 5, "epoch_seconds": 1.0, "seconds": 200.0, "training_bytes": 1e6}
-        return {"values": values, "provenance": {"hardware": model if mixed else "one machine"}}
+        made = {"hardware": model if mixed else "one machine", "versions": {}}
+        return {"values": values, "provenance": made}
 
     monkeypatch.setattr("gnnlib.runs.measure.cost", cost)
     claims = gather(execute(name, datasets="cora")["nb"].figures)

@@ -58,9 +58,9 @@ def test_a_claim_names_the_case_that_decides_it():
     )
     every, some = claim("", table), claim("", table, some=True)
     assert (every["verdict"], some["verdict"]) == ("does not hold", "holds")
-    assert every["ours"] == "of 2 cases, 1 for and 1 against; weakest (b): -2.0 [-3.0, -1.0] points"
-    assert some["ours"].endswith("strongest (a): +2.0 [+1.0, +3.0] points")
-    assert every["covers"] == "a, b; 3 to 10 runs"
+    assert every["ours"] == "-2.0 [-3.0, -1.0] points on b, the less favourable of 2 comparisons"
+    assert some["ours"] == "+2.0 [+1.0, +3.0] points on a, the more favourable of 2 comparisons"
+    assert every["covers"] == "a, b; 3 to 10 paired runs"
     assert claim("", table[2:])["verdict"] == claim("", None)["verdict"] == "not testable here"
 
 
@@ -74,14 +74,25 @@ def test_an_undecided_claim_quotes_its_least_favourable_case_and_not_its_noisies
             "high": [63, 1],
         }
     )
-    assert "weakest (behind): -2.0" in claim("", table)["ours"]
+    assert claim("", table)["ours"].startswith("-2.0 [-5.0, +1.0] points on behind")
     mirrored = table.assign(difference=-table["difference"], low=-table["high"], high=-table["low"])
-    assert "weakest (behind): +2.0" in claim("", mirrored, below=0)["ours"]
+    assert claim("", mirrored, below=0)["ours"].startswith("+2.0 [-1.0, +5.0] points on behind")
+
+
+def test_a_published_range_names_its_rival_and_the_note_counts_every_size():
+    table = pd.DataFrame(
+        {"model_rival": ["gcn", "gat"], "difference": [-1.0, 5], "low": [-3, 3], "high": [1, 7]}
+        | {"paper_low": [2, 4], "paper_high": [3, 6]}
+    )
+    row = claim("", table)
+    assert (row["case"], row["size"]) == ("against GCN", "smaller")
+    assert row["paper"] == "+2.0 to +3.0 points against GCN"
+    assert "In size: 1 smaller than published, 1 consistent with the paper." in row["note"]
 
 
 def test_an_undecided_claim_quotes_an_undecided_case():
     slopes = pd.DataFrame({"model": ["a", "b"], "difference": 1.0, "low": [0.6, 0.9], "high": [1.4, 1.1]})
-    assert claim("", slopes, below=1.25, unit="slope")["ours"].endswith("(a): 1.00 [0.60, 1.40] (slope)")
+    assert claim("", slopes, below=1.25, unit="slope")["ours"].startswith("slope 1.00 [0.60, 1.40] for a")
 
 
 def test_saved_claims_come_back_as_they_were(tmp_path):
@@ -90,7 +101,7 @@ def test_saved_claims_come_back_as_they_were(tmp_path):
     (tmp_path / "pitfalls").mkdir()
     (tmp_path / "pitfalls/fig1_claims.csv").write_text(Table(claims).to_csv())
     gathered = gather(tmp_path)
-    assert gathered[claims.columns].to_dict("records") == claims.to_dict("records")
+    pd.testing.assert_frame_equal(gathered[claims.columns], claims, check_dtype=False)
     line = as_markdown(gathered, "../").splitlines()[2]
     assert line == r"| [a \| b](../pitfalls/fig1.ipynb) | 007 |  | **holds** |  |"
 
