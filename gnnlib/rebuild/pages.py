@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from gnnlib.display import markdown_table
+from gnnlib.display import markdown_table, markdown_text
 from gnnlib.report.claims import as_markdown, gather
 from gnnlib.report.findings import errata, findings
 
@@ -29,7 +29,7 @@ def _filled(page: Path, table: str) -> str:
 def _verdicts(root: Path) -> str:
     main = gather(root / "figures").query("main")
     parts = [
-        findings(main),
+        markdown_text(findings(main)),
         "![The main claims: published effects beside ours](figures/beyond/claims_main.png)",
     ]
     for source, claims in main.groupby("source", sort=False):

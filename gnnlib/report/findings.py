@@ -16,8 +16,8 @@ _VERDICTS = {
 
 
 def findings(main: pd.DataFrame) -> str:
-    """Two sentences for each paper, which count the verdicts on its `main` claims and on their sizes."""
-    sentences = []
+    """A plain paragraph for each paper. It counts the verdicts on `main`, and names the failed claims."""
+    paragraphs = []
     for source, claims in main.groupby("source", sort=False):
         counts, sizes = claims["verdict"].value_counts(), claims["size"].value_counts()
         fell = [
@@ -25,12 +25,14 @@ def findings(main: pd.DataFrame) -> str:
             for word, (one, several) in _VERDICTS.items()
             if word in counts
         ]
-        sentences.append(
-            f"Of the {len(claims)} main claims of {SOURCES.get(str(source), str(source))}, {_listed(fell)}."
-        )
+        paper = SOURCES.get(str(source), str(source))
+        sentences = [f"Of the {len(claims)} main claims of {paper}, {_listed(fell)}."]
+        if failed := [f'"{claim}"' for claim in claims["claim"][claims["verdict"] == FAILS]]:
+            sentences.append(f"Our runs contradict {_listed(failed)}.")
         if sized := [f"{words} in {sizes[word]}" for word, words in SIZE_WORDS.items() if word in sizes]:
             sentences.append(f"Where the paper gives a figure, our effect is {_listed(sized)}.")
-    return " ".join(sentences) or "No main claim has been judged yet."
+        paragraphs.append(" ".join(sentences))
+    return "\n\n".join(paragraphs) or "No main claim has been judged yet."
 
 
 def errata(claims: pd.DataFrame, notebooks: str) -> str:

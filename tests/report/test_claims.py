@@ -45,7 +45,8 @@ def test_the_deciding_rival_is_set_against_its_own_published_lead():
     table = cases((5, 7), (-3, 1), model_rival=["gcn", "gatedgcn"], datasets="texas, actor", runs=10)
     row = claim("It leads", with_printed(table, ["gapformer"], ["gcn", "gatedgcn"]))
     assert (row["paper_low"], row["paper_high"]) == pytest.approx((36.90 - 35.13, 80.27 - 75.40))
-    assert (row["verdict"], row["size"], row["paper"]) == (CLOSE, "smaller", "+1.8 to +4.9 points")
+    assert (row["verdict"], row["size"]) == (CLOSE, "smaller")
+    assert row["paper"] == "+1.8 to +4.9 points against GatedGCN"
     assert row["ours"] == "-1.0 [-3.0, +1.0] points against GatedGCN, the less favourable of 2 comparisons"
 
 
@@ -116,6 +117,15 @@ def test_claims_come_back_from_their_files_and_stay_text(tmp_path):
     assert "1 holds" in findings(claims[claims["main"]]) and "smaller than published in 1" in findings(claims)
 
 
+def test_the_findings_give_each_paper_a_paragraph_and_name_what_fails():
+    rows = [claim("It leads", True), claim("It is small", False), claim("AUROC flatters", True)]
+    first, second = findings(claim_table(rows).assign(source=["gapformer", "gapformer", "pitfalls"])).split(
+        "\n\n"
+    )
+    assert first.endswith('1 holds and 1 does not hold. Our runs contradict "It is small".')
+    assert "Pitfalls" in second and "contradict" not in second
+
+
 def test_a_file_of_claims_from_the_first_release_is_gathered(tmp_path):
     (tmp_path / "gapformer").mkdir()
     text = "claim,paper,ours,verdict,covers,note,main\nIt leads,+3,+1,holds,,,True\n"
@@ -129,4 +139,5 @@ def test_the_committed_main_claims_are_the_papers_and_each_is_drawn():
     assert set(main["kind"]) == {"claim"}
     axes = claims_figure(main).axes
     labels = [label.get_text().replace("\n", " ") for ax in axes for label in ax.get_yticklabels()]
-    assert sorted(labels) == sorted(main["claim"])
+    assert sorted(label.partition(" (shown")[0] for label in labels) == sorted(main["claim"])
+    assert sum("(shown against" in label for label in labels) == main["case"].str.startswith("against").sum()
