@@ -79,7 +79,7 @@ class Comparison:
         runs = self._scored.merge(cells[["model", "dataset"]].reset_index(names="cell"))
         # The intervals hold together over all datasets, like those of the differences that are shown below.
         ranks = ties.ranks(cells, runs[["cell", *ties.RUN]].dropna())
-        return ranks, ties.legend(ranks, cells, "together")
+        return ranks, ties.legend(ranks, cells.assign(mean=100 * cells["mean"]), "together")
 
     def _leads(self, leaders: pd.DataFrame) -> pd.DataFrame:
         """The paired lead, in points, of each dataset's row in `leaders` over the other models there."""

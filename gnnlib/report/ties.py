@@ -6,7 +6,7 @@ from gnnlib.report.statistics import CLOSE, FAILS, MIN_RUNS, intervals, split_me
 from gnnlib.report.table_cells import BEST, TIED
 
 RUN = ["seed", "split_checksum", "score"]
-FEW_RUNS = 5
+LARGE_GAP = 5  # points; a reader would not expect so large a gap to be a tie
 
 
 def ranks(cells: pd.DataFrame, runs: pd.DataFrame) -> pd.Series:
@@ -37,17 +37,20 @@ def ranks(cells: pd.DataFrame, runs: pd.DataFrame) -> pd.Series:
 
 
 def legend(found: pd.Series, cells: pd.DataFrame, together: str) -> list[str]:
-    """Notes on the ranks `found` for `cells`. `together` says over what the intervals hold together."""
+    """Notes on the ranks `found` for `cells`, whose means are in per cent.
+
+    `together` says over what the intervals hold together.
+    """
     notes = []
+    top = cells["mean"].where(found == BEST).groupby(cells["dataset"]).transform("max")
     if (found == BEST).any():
-        top = cells["mean"].where(found == BEST).groupby(cells["dataset"]).transform("max")
         passed_over = ((cells["mean"] > top) & (cells["n"] < cells["wanted"].clip(lower=MIN_RUNS))).any()
         among = ", among the cells that lack no runs" if passed_over else ""
         notes.append(f"Bold: the best mean on a dataset{among}.")
     if (found == TIED).any():
         notes.append(f"Underlined: not clearly behind it, by paired 95% intervals that hold {together}.")
-    if ((found == TIED) & (cells["n"] < FEW_RUNS)).any():
-        notes[-1] += f" With fewer than {FEW_RUNS} runs they are so wide that even a large gap can be a tie."
+        if (widest := (top - cells["mean"])[found == TIED].max()) >= LARGE_GAP:
+            notes[-1] += f" Some are wide: even a gap of {widest:.0f} points is underlined."
     if notes and cells["n"].between(1, MIN_RUNS - 1).any():
         notes.append(f"A cell with fewer than {MIN_RUNS} runs is not tested for a tie.")
     return notes

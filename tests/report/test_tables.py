@@ -69,7 +69,12 @@ def test_a_cell_with_fewer_runs_wins_only_if_it_has_all_that_were_planned():
     scores = {"gcn": BASE, "gat": BASE[:3] + 0.01 + NOISE[:3]}
     assert marks(score_table(summary_of(scores))) == ["†", "*"]
     assert marks(score_table(summary_of(scores, wanted=5))) == ["*", "†"]
-    assert "even a large gap" in repr(score_table(summary_of(scores, wanted=5)))
+
+
+def test_a_large_gap_that_ties_is_named():
+    noisy = score_table(summary_of({"gcn": BASE[:3], "gat": BASE[:3] - [0.02, 0.12, 0.22]}))
+    assert marks(noisy) == ["*", "†"] and "even a gap of 12 points" in noisy.notes[-1]
+    assert "even a gap" not in repr(score_table(summary_of({"gcn": BASE, "gat": BASE + NOISE})))
 
 
 def test_cells_that_cannot_be_paired_do_not_tie():
