@@ -87,6 +87,11 @@ def test_the_best_is_bold_and_its_ties_are_marked():
     assert repr(table).count("75.20 ± 3.42 *") == repr(table).count("75.00 ± 4.12 †") == 2
 
 
+def test_a_large_gap_that_ties_is_named_in_points():
+    table = given({("gcn", "texas"): BASE[:3], ("mlp", "texas"): BASE[:3] - [0.02, 0.12, 0.22]})
+    assert "even a gap of 12 points" in repr(table)
+
+
 def test_equal_scores_share_the_lead_and_two_runs_decide_nothing():
     equal = given({("gcn", "texas"): BASE, ("mlp", "texas"): BASE})
     assert equal.scores["best"].all() and list(equal.differences["p_adjusted"]) == [1]
