@@ -9,8 +9,10 @@ import pandas as pd
 from gnnlib.display import markdown_table, markdown_text
 from gnnlib.report.claims import as_markdown, gather
 from gnnlib.report.findings import errata, findings
+from gnnlib.report.statistics import UNTESTED
 
 SECTIONS = {"gapformer": "Gapformer", "pitfalls": "Evaluation Pitfalls", "beyond": "Beyond the papers"}
+OTHER_SETTINGS = ("best_shot", "why_the_baselines_were_weak")
 MARK = "<!-- ./run_all.sh writes this {} -->\n"
 BLOCK = re.compile(rf"(?<={re.escape(MARK.format('table'))}).*?(?=<!-- end of the table -->)", re.DOTALL)
 
@@ -27,13 +29,21 @@ def _filled(page: Path, table: str) -> str:
 
 
 def _verdicts(root: Path) -> str:
-    main = gather(root / "figures").query("main")
+    gathered = gather(root / "figures")
+    main = gathered.query("main")
     parts = [
         markdown_text(findings(main)),
         "![The main claims: published effects beside ours](figures/beyond/claims_main.png)",
     ]
     for source, claims in main.groupby("source", sort=False):
         parts += [f"### {SECTIONS[str(source)]}", as_markdown(claims, "notebooks/", brief=True)]
+    others = gathered[gathered["notebook"].isin(OTHER_SETTINGS) & (gathered["verdict"] != UNTESTED)]
+    if len(others):
+        parts += [
+            "### Do other settings change Gapformer's verdicts?",
+            "We tried a wider search, and the training habits of another project by its first author.",
+            as_markdown(others, "notebooks/"),
+        ]
     return "\n\n".join(parts)
 
 

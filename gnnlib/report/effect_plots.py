@@ -112,7 +112,7 @@ def plot_gaps(gaps: pd.DataFrame, explained: pd.DataFrame, *, ax: Axes, limit: f
     ax.imshow(gaps.to_numpy(float), cmap="PuOr_r", vmin=-limit, vmax=limit, aspect="auto")
     for (y, x), gap in np.ndenumerate(gaps.to_numpy(float)):
         if not np.isnan(gap):
-            colour = "white" if abs(gap) > 0.7 * limit else BLACK
+            colour = "white" if abs(gap) > 0.6 * limit else BLACK
             weight = "normal" if explained.iloc[y, x] else "bold"
             text = f"{round(gap, 10):+z.1f}".replace("-", "−")
             ax.text(x, y, text, ha="center", va="center", size=7, color=colour, weight=weight)
