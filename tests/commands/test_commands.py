@@ -325,16 +325,16 @@ def test_status_tells_an_unfinished_search_from_a_finished_one(tmp_path):
         shutil.copy(committed / f"{name}.jsonl", tmp_path / "texas")
     words = ["status", "--only", "table3", "--store", tmp_path]
     whole = gnnlib(*words).stdout
-    assert "10/10" in whole and "*" not in whole
+    assert "50/50" in whole and "*" not in whole
 
     file = tmp_path / "texas/mlp.jsonl"
     lines = file.read_text(encoding="utf-8").splitlines(keepends=True)
-    [cell] = identified(gapformer.table3(datasets=["texas"], models=["mlp"]))
+    [cell] = identified(gapformer.seeded_table3(datasets=["texas"], models=["mlp"]))
     survey = Survey(cell, Store(tmp_path))
     loser = survey.run((survey.chosen + 1) % len(cell.configs), 0).key
     file.write_text("".join(line for line in lines if json.loads(line)["key"] != loser), encoding="utf-8")
     searching = gnnlib(*words).stdout
-    assert "10/10*" in searching and "may yet win" in searching
+    assert "50/50*" in searching and "may yet win" in searching
 
 
 def test_help_imports_nothing_heavy_and_status_no_torch(tmp_path):
