@@ -306,14 +306,27 @@ def test_status_counts_a_run_that_train_made(tmp_path):
 
 def test_the_committed_records_fill_every_cell_that_the_readme_does_not_excuse():
     without_data = {"corafull", "ogbn-arxiv", "amazon-ratings", "questions"}
-    begun = {"pubmed", "amazon-ratings-partial"}
+    unfinished = {
+        "table2_homophilic": {"pubmed"},
+        "fig5_components": {"pubmed"},
+        "fig6_pooling_types": {"pubmed"},
+        "fig7_depth_and_beta": {"pubmed"},
+        "fig1_accuracy_and_rare_classes": {"amazon-ratings-partial"},
+        "fig3_divergent_metrics": {"amazon-ratings-partial"},
+        "fig4_validation_metric": {"amazon-ratings-partial"},
+        "best_shot": {"cora", "citeseer", "actor"},
+        "why_the_baselines_were_weak": {"pubmed", "dblp", "cs", "physics"},
+    }
     large = ("actor", "photo", "dblp", "cs", "physics", "pubmed")
     too_costly = {(model, dataset) for model in ("graphormer", "ans-gt") for dataset in large}
     too_costly |= {("subgraphormer", "ogbg-molhiv"), ("subgraphormer", "collab")}
     cells = json.loads(gnnlib("status", "--json").stdout)["cells"]
     empty = [cell for cell in cells if cell["state"] != "done" and cell["dataset"] not in without_data]
-    empty = [c for c in empty if not (c["dataset"] in begun and c["state"] in ("partial", "not-run"))]
-    assert begun <= {cell["dataset"] for cell in cells if cell["runs"]}
+    waiting = [cell for cell in empty if cell["state"] in ("partial", "not-run")]
+    assert {(cell["notebook"].partition("/")[2], cell["dataset"]) for cell in waiting} == {
+        (notebook, dataset) for notebook, datasets in unfinished.items() for dataset in datasets
+    }
+    empty = [cell for cell in empty if cell not in waiting]
     assert {(cell["model"], cell["dataset"]) for cell in empty} == too_costly
     assert {cell["state"] for cell in empty} <= {"over-budget", "out-of-memory"}
 
