@@ -41,7 +41,8 @@ def _verdicts(root: Path) -> str:
     if len(others):
         parts += [
             "### Do other settings change Gapformer's verdicts?",
-            "We tried a wider search, and the training habits of another project by its first author.",
+            "The verdicts above are on our default settings. We also tried a wider search, and the training "
+            "habits of another project by the paper's first author.",
             as_markdown(others, "notebooks/"),
         ]
     return "\n\n".join(parts)
