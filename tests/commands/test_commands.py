@@ -178,7 +178,7 @@ def test_export_marks_the_runs_behind_a_table_and_gives_their_mcc(tmp_path):
         shutil.copy(EXAMPLES.parent / "results/texas" / name, tmp_path / "store/texas")
     gnnlib("export", tmp_path / "runs.csv", "--store", tmp_path / "store")
     table = pd.read_csv(tmp_path / "runs.csv").set_index("key")
-    results = collect(gapformer.table3(), store=tmp_path / "store")
+    results = collect(gapformer.seeded_table3(), store=tmp_path / "store")
     shown = choose(results.runs, "accuracy").set_index("key")
     marked = table[table["notebooks"].str.contains("table3_heterophilic", na=False)]
     assert len(shown) and sorted(marked.index) == sorted(shown.index)

@@ -60,17 +60,17 @@ def changed(before, after):
 
 
 def spoil_one_record(clone):
-    """Take one correct test prediction from a run of the MLP on Texas that Table 3 shows."""
+    """Take five correct test predictions from a run of GAT on Texas, enough to move Table 3's plot."""
     from gnnlib.papers import gapformer
     from gnnlib.runs.collect import choose, collect
 
-    cells = gapformer.table3(models=["mlp"], datasets=["texas"])
+    cells = gapformer.seeded_table3(models=["gat"], datasets=["texas"])
     key = choose(collect(cells, store=clone / "results").runs, "accuracy")["key"].iloc[0]
-    path = clone / "results/texas/mlp.jsonl"
+    path = clone / "results/texas/gat.jsonl"
     records = [json.loads(line) for line in path.read_text().splitlines()]
     for result in (result for record in records if record["key"] == key for result in record["selected"]):
         correct = result["test"]["correct"]
-        correct[correct.index(max(correct))] -= 1
+        correct[correct.index(max(correct))] -= 5
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
 
 
