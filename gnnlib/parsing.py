@@ -64,6 +64,11 @@ def parse_list(name: str, value: Any) -> list[Any]:
     return list(value)
 
 
+def one_or_several(given: Any) -> list[Any]:
+    """An argument that is one value or several, as a list. Text is one value, even with a comma in it."""
+    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+
+
 def parse_pair(pair: str) -> tuple[str, Any]:
     """The name and the value in the KEY=VALUE that follows `--set`."""
     name, equals, text = pair.partition("=")

@@ -18,6 +18,7 @@ from gnnlib.audit.from_table import NAMES, table_columns
 from gnnlib.audit.predictions import Predictions, assemble, joined
 from gnnlib.audit.summary import run_scores, summarise
 from gnnlib.errors import InputError, TooLargeError, match_name
+from gnnlib.parsing import one_or_several
 
 ROLES = (*NAMES, "score", "source", "target")
 
@@ -77,7 +78,7 @@ def evaluate(
         raise InputError("--source and --target name the columns of a table of edges, but there is none.")
     if named and not is_table:
         raise InputError("`columns` applies only to a table that holds both the labels and the predictions.")
-    marks = None if unknown is None else {"", *map(class_of, _several(unknown))}
+    marks = None if unknown is None else {"", *map(class_of, one_or_several(unknown))}
 
     with _enough_memory():
         settle = partial(
@@ -88,16 +89,12 @@ def evaluate(
             edges=None if graph is None else read_edges(graph, **ends),
         )
         if is_table:
-            names = [] if by is None else _several(by)
+            names = [] if by is None else one_or_several(by)
             if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
                 raise InputError("With a table, `by` or --by names its columns, each once.")
             return Report(settle(table_columns(y_true, named, names, has_graph=graph is not None)))
         given = array_columns(y_true, scores_or_predictions, classes=classes, unknown=marks, by=by, mask=mask)
         return Report(joined({name: settle(each) for name, each in given.items()}))
-
-
-def _several(given: Any) -> list[Any]:
-    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from gnnlib.data.preparation import Preparation
 from gnnlib.data.user_tables import GraphArrays, TableSource, read_arrays, read_new_arrays
 from gnnlib.errors import InputError
 from gnnlib.files.user_columns import Columns
+from gnnlib.parsing import one_or_several
 
 
 def read_graph(
@@ -80,9 +81,7 @@ def read_new_graph(
 
 
 def _texts(values: Any) -> list[str]:
-    """One value or several, as a list of texts."""
-    several = isinstance(values, Iterable) and not isinstance(values, str)
-    return [str(value) for value in (values if several else [values])]
+    return [str(value) for value in one_or_several(values)]
 
 
 def _tables(nodes: Any, edges: Any) -> tuple[TableSource, TableSource]:
