@@ -48,6 +48,10 @@ SEEDS_A_SPLIT = 5
 MORE_SEEDS_ON = (*EXACT_ON, "cora", "citeseer")
 MORE_SEEDS_FOR = (*GAPFORMERS, "mlp", "gcn")
 
+# On the larger graphs these get the paper's ten runs, since three give very wide intervals.
+TEN_RUNS_ON = ("pubmed", "dblp", "photo", "physics", "cs")
+TEN_RUNS_FOR = (*MORE_SEEDS_FOR, "gat", "gcnii", "unimp")
+
 # Under `gapformer-normalised` a narrow model trains too slowly, so these cheap ones search every width.
 CHEAP = ("mlp", "gcn", "appnp", "gprgnn", "fagcn")
 
@@ -146,7 +150,8 @@ def _accuracy_table(
 def _with_more_seeds(table: Callable[..., list[Cell]], profile: str = "laptop", **options: Any) -> list[Cell]:
     """The cells of `table`, chosen within each split where that is possible.
 
-    In the laptop profile, those on which the main claims rest have several seeds for each split.
+    In the laptop profile, those on which the main claims rest have more runs: several seeds for each split
+    of a small graph, and all ten splits of a larger one.
     """
     cells = table(profile, **options)
     recipe = match_name(options.get("recipe", "gapformer"), RECIPES, "recipe for this paper")
@@ -154,6 +159,9 @@ def _with_more_seeds(table: Callable[..., list[Cell]], profile: str = "laptop", 
         return within_splits(cells)
 
     def seeded(cell: Cell) -> Cell:
+        if cell.model in TEN_RUNS_FOR and cell.dataset in TEN_RUNS_ON:
+            alone = {"models": [cell.model], "datasets": [cell.dataset], "runs": PAPER.runs}
+            return table(profile, **options | alone)[0]
         if cell.model not in MORE_SEEDS_FOR or cell.dataset not in MORE_SEEDS_ON:
             return cell
         departures = (*cell.departures, f"{SEEDS_A_SPLIT} seeds for each split, not 1")

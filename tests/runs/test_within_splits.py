@@ -59,6 +59,17 @@ def test_more_seeds_go_to_the_laptop_profile_alone():
     assert planned(runs=3) == (3, 3, 3)
 
 
+def test_the_main_models_get_ten_runs_on_the_larger_graphs():
+    def planned(model, dataset="pubmed", **options):
+        (cell,) = gapformer.seeded_table2(datasets=[dataset], models=[model], **options)
+        return cell.runs, [text for text in cell.departures if "runs" in text]
+
+    assert planned("gapformer") == planned("unimp") == (10, [])
+    assert planned("san") == planned("gcn", "corafull") == (3, ["3 runs, not 10"])
+    assert planned("gcn", recipe="gapformer-normalised")[0] == 3
+    assert planned("gcn", runs=2) == (2, ["2 runs, not 10"])
+
+
 def test_the_best_shot_covers_every_pooling_and_shares_its_other_settings_with_the_control():
     pooled, plain = (beyond.best_shot_trials(name, "texas") for name in ("gapformer", "gapformer-no-pooling"))
     assert len(pooled) == len(plain) == len({str(trial) for trial in pooled}) == 40
