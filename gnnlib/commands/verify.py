@@ -38,6 +38,8 @@ def verify(size: int, seed: int | None, full: bool, store: Path | None, as_json:
         for check in sample(records, size, seed, skipped, full):
             checks.append(check)
             agreement = f"{check.compared} {'identical' if check.exact else 'within tolerance'}"
+            if check.nudges:
+                agreement += f" of the nearest of {check.nudges + 1} repeats that round differently"
             verdict = f"MISMATCH: {'; '.join(check.problems)}" if check.problems else agreement
             print(f"{check.model} on {check.dataset}, seed {check.seed} ({check.key}): {verdict}", flush=True)
         for why, count in sorted(skipped.items()):

@@ -4,17 +4,18 @@ import math
 import random
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from gnnlib.data.dataset import Dataset
 from gnnlib.data.load import load_dataset
-from gnnlib.errors import InputError, MissingDataError, WrongDataError
-from gnnlib.metrics import scores
+from gnnlib.errors import DivergedError, InputError, MissingDataError, WrongDataError
 from gnnlib.models.settings import NEUTRAL
+from gnnlib.runs.drift import Figure, loss_figures, nudge, score_figures
 from gnnlib.runs.identity import ModelSpec, Source, identify, matched
-from gnnlib.runs.records import Record, current, pack, selection
+from gnnlib.runs.records import Record, current, pack
 from gnnlib.runs.spec import Run, run_key
 from gnnlib.runs.store import Store
 from gnnlib.runs.workers import machine
@@ -24,13 +25,7 @@ from gnnlib.runs.workers.scheduler import too_large
 from gnnlib.training import FIRST_LOSSES, Outcome
 
 LONG_RUN = 60  # seconds; of a longer run only the first losses are repeated
-
-# How far a run may drift on other hardware or versions. The random draws are the same everywhere, so the
-# first loss differs by rounding alone. Adam then amplifies that, until a run ends much as another seed would.
-FIRST_LOSS_TOLERANCE = 1e-3  # relative
-LATER_LOSS_TOLERANCE = 3e-2  # relative; also for the first loss of a graph task, which spans many steps
-SCORE_FLOOR = 0.01  # a score on n items may move by SCORE_FLOOR + SCORE_SPREAD / √n
-SCORE_SPREAD = 0.75
+NUDGES = 8  # a run that misses a tolerance is repeated with other rounding, at most this often
 
 
 class Unverifiable(Exception):
@@ -47,6 +42,7 @@ class Check:
     key: str
     compared: str = "nothing"  # or "losses", or "losses and scores"
     exact: bool = False  # whether they had to be identical
+    nudges: int = 0  # how many further repeats were made
     gaps: dict[str, float] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
@@ -95,10 +91,10 @@ def check(record: Record, full: bool = False) -> Check:
     if len(recorded) != len(losses) or (result.exact and losses != recorded):
         result.problems.append(f"its first losses are {recorded}, and the repeat's are {losses}")
     elif not result.exact:
-        _compare_losses(result, recorded, losses, dataset.level)
-    if whole and not result.exact:
-        _compare_scores(result, record, outcome)
-    elif whole and pack(outcome.selected) != record["selected"]:
+        epochs = None if whole else len(losses)
+        again = partial(train_run, run, dataset, threads=here["threads"], stop_after=epochs)
+        _allow_drift(result, partial(_figures, record, dataset.level, whole), outcome, again)
+    if whole and result.exact and pack(outcome.selected) != record["selected"]:
         result.problems.append("its selected epochs or their scores differ from the repeat's")
     return result
 
@@ -192,38 +188,36 @@ def _repeat(
     return outcome, repeated >= epochs
 
 
-def _compare_losses(result: Check, recorded: list[float], losses: list[float], level: str) -> None:
-    for index, (then, now) in enumerate(zip(recorded, losses, strict=True)):
-        first = index == 0 and level == "node"
-        tolerance = (FIRST_LOSS_TOLERANCE if first else LATER_LOSS_TOLERANCE) * max(abs(now), 0.1)
-        _compare(result, "first_loss" if first else "later_losses", f"loss {index + 1}", then, now, tolerance)
+def _figures(record: Record, level: str, whole: bool, outcome: Outcome) -> list[Figure]:
+    return [*loss_figures(record, outcome, level), *(score_figures(record, outcome) if whole else ())]
 
 
-def _compare_scores(result: Check, record: Record, outcome: Outcome) -> None:
-    """Compare each metric at the epoch that it selects. The epochs may differ, since close ones can swap."""
-    for metric, repeat in outcome.selected.items():
-        stored = selection(record, metric)
-        for part in ("val", "test"):
-            then, now = scores(stored[part])[metric] if stored else None, scores(repeat[part])[metric]
-            if then is not None and now is not None:
-                tolerance = score_tolerance(metric, repeat[part]["support"])
-                _compare(result, f"{part}_{metric}", f"{part} {metric}", then, now, tolerance)
-            elif then != now:
-                result.problems.append(f"its {part} {metric} is {then}, and the repeat's is {now}")
+def _allow_drift(
+    result: Check, figures: Callable[[Outcome], list[Figure]], outcome: Outcome, again: Callable[..., Outcome]
+) -> None:
+    """Hold each figure to its tolerance around the nearest repeat.
 
-
-def score_tolerance(metric: str, support: list[int]) -> float:
-    """How far a score may drift. The fewer items it rests on, the wider the tolerance.
-
-    For a metric that counts classes equally, the rare classes decide the effective number of items.
+    A run that rounding moves far thus gets the room it is seen to need, and a steady run gets none.
     """
-    present = [count for count in support if count]
-    items = sum(present) if metric == "accuracy" else len(present) ** 2 / sum(1 / count for count in present)
-    return SCORE_FLOOR + SCORE_SPREAD / math.sqrt(items)
+    nearest = figures(outcome)
+    while result.nudges < NUDGES and not result.problems and _may_be_rounding(nearest):
+        result.nudges += 1
+        with suppress(DivergedError):  # such a repeat vouches for nothing
+            nudged = figures(again(on_model=partial(nudge, seed=result.nudges)))
+            nearest = [new if new.gap < old.gap else old for old, new in zip(nearest, nudged, strict=True)]
+
+    repeat = f"the nearest of {result.nudges + 1} repeats" if result.nudges else "the repeat"
+    for figure in nearest:
+        if math.isfinite(figure.gap):
+            result.gaps[figure.kind] = max(round(figure.gap, 4), result.gaps.get(figure.kind, 0))
+        if figure.gap > 1:
+            result.problems.append(
+                f"its {figure.name} is {figure.recorded:.5g}, "
+                f"and {repeat} gives {figure.repeated:.5g} (± {figure.tolerance:.2g})"
+            )
 
 
-def _compare(result: Check, name: str, what: str, then: float, now: float, tolerance: float) -> None:
-    gap = abs(then - now) / tolerance
-    result.gaps[name] = max(round(gap, 4), result.gaps.get(name, 0))
-    if not gap <= 1:
-        result.problems.append(f"its {what} is {then:.5g}, and the repeat's is {now:.5g} (± {tolerance:.2g})")
+def _may_be_rounding(figures: list[Figure]) -> bool:
+    """Whether a figure misses its tolerance, though the loss before the first step agrees."""
+    missed = {figure.kind for figure in figures if figure.gap > 1}
+    return bool(missed) and "first_loss" not in missed
