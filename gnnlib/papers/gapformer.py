@@ -33,8 +33,8 @@ ONE_WIDTH = {"hidden": (64,)}
 PAPER = Plan(runs=10, search={"hidden": (64, 128, 256)})
 
 # The laptop profile. A pair that no table below names gets the paper's protocol with a shorter search.
-THREE_RUNS_ON = ("pubmed", "dblp", "photo", "physics", "cs", "corafull", "ogbn-arxiv")
-OVER_5000_NODES = (*THREE_RUNS_ON, "actor")
+LARGE_GRAPHS = ("pubmed", "dblp", "photo", "physics", "cs", "corafull", "ogbn-arxiv")
+OVER_5000_NODES = (*LARGE_GRAPHS, "actor")
 OVER_BUDGET = {"graphormer": OVER_5000_NODES, "ans-gt": OVER_5000_NODES}
 THREE_RUNS = {"graphormer": ("cora", "citeseer"), "ans-gt": ("cora", "citeseer")}  # a run takes over a minute
 NO_SEARCH = {"ans-gt": WEBKB, "san": ("actor",)}  # a wider run takes over a minute
@@ -91,7 +91,7 @@ def laptop_plan(model: str, dataset: str) -> Plan:
     """What two cores can afford for one cell of Tables 2 and 3."""
     if dataset in TWO_WIDTHS.get(model, ()):
         return Plan(3, {"hidden": (64, 128)})
-    if dataset in THREE_RUNS_ON or any(dataset in slow.get(model, ()) for slow in (THREE_RUNS, OVER_BUDGET)):
+    if dataset in LARGE_GRAPHS or any(dataset in slow.get(model, ()) for slow in (THREE_RUNS, OVER_BUDGET)):
         return Plan(3, ONE_WIDTH, over_budget=dataset in OVER_BUDGET.get(model, ()))
     if dataset in NO_SEARCH.get(model, ()) + NOT_IN_THE_TABLES:
         return Plan(10, ONE_WIDTH)

@@ -225,8 +225,8 @@ def _grid(
     `recipe="auto"` takes the released code's recipe on each dataset where `store` holds its whole grid.
     Given a `store`, stand-ins join the datasets of which it has no runs.
 
-    A figure that `chooses` a configuration does so within each split. The others compare configurations of
-    one model, so under "auto" they keep our narrow GAT where the released code's is over budget.
+    Under "auto", our narrow GAT takes the place of the released code's where that is over budget.
+    A figure that `chooses` a configuration does so within each split.
     """
     profile = match_name(profile, PROFILES, "profile")
     recipe = match_name(recipe, RECIPES, "recipe for this paper")
@@ -244,8 +244,7 @@ def _grid(
         for model in pick_models(models, own_models):
             if _classifies(model, dataset) and (model in asked_for or _belongs(model, dataset, profile)):
                 cell = _cell(model, dataset, used, profile, runs, epochs)
-                narrow = cell.over_budget and not chooses
-                if recipe == "auto" and model in MPNNS and (used == "pitfalls" or narrow):
+                if recipe == "auto" and model in MPNNS and (used == "pitfalls" or cell.over_budget):
                     cell = _cell(model, dataset, "pitfalls", profile, runs, epochs)
                     cell = replace(cell, departures=(*cell.departures, OUR_READING))
                 cells.append(cell)

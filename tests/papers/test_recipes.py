@@ -96,6 +96,16 @@ def test_auto_takes_the_codes_recipe_once_its_grid_is_complete(tmp_path, monkeyp
     assert pitfalls.figure1(recipe="auto", **given) == code
 
 
+@pytest.mark.parametrize("name", list(pitfalls.NOTEBOOKS))
+def test_auto_keeps_our_narrow_gat_where_the_codes_is_over_budget(name, monkeypatch):
+    monkeypatch.setattr(pitfalls, "_best_recipe", lambda *_: "pitfalls-code")
+    given = {"datasets": ["collab", "ogbg-molhiv"], "models": ["gcn", "gat"]}
+    gcn, gat, *_ = pitfalls.NOTEBOOKS[name](recipe="auto", **given)
+    assert pitfalls.OUR_READING not in gcn.departures and pitfalls.OUR_READING in gat.departures
+    assert gat.configs[0]["architecture"] == "gnnlib" and not gat.over_budget
+    assert pitfalls.NOTEBOOKS[name](recipe="pitfalls-code", **given)[1].over_budget
+
+
 def test_a_stand_in_gives_way_to_runs_of_the_official_dataset(tmp_path, monkeypatch):
     def shown():
         return {(cell.model, cell.dataset) for cell in pitfalls.figure1(store=tmp_path)}
