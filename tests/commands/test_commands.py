@@ -307,12 +307,10 @@ def test_status_counts_a_run_that_train_made(tmp_path):
 def test_the_committed_records_fill_every_cell_that_the_readme_does_not_excuse():
     without_data = {"corafull", "ogbn-arxiv", "amazon-ratings", "questions"}
     unfinished = {
-        "table2_homophilic": {"dblp", "photo", "cs", "physics"},
         "fig1_accuracy_and_rare_classes": {"amazon-ratings-partial"},
         "fig3_divergent_metrics": {"amazon-ratings-partial"},
         "fig4_validation_metric": {"amazon-ratings-partial"},
         "best_shot": {"cora", "citeseer", "actor"},
-        "why_the_baselines_were_weak": {"dblp", "photo", "cs", "physics"},
     }
     large = ("actor", "photo", "dblp", "cs", "physics", "pubmed")
     too_costly = {(model, dataset) for model in ("graphormer", "ans-gt") for dataset in large}
