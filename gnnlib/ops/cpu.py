@@ -74,9 +74,8 @@ def attend_backward(
 
 
 def argmax(pattern: Pattern, x: Tensor) -> Tensor:
-    best = x.new_zeros(pattern.shape[0], x.shape[1])
-    out = torch.zeros(best.shape, dtype=torch.int32)
-    _over(pattern, kernels.argmax, x.shape[1], x, best, out)
+    out = torch.zeros(pattern.shape[0], x.shape[1], dtype=torch.int32)
+    _over(pattern, kernels.argmax, x.shape[1], x, out)
     return out.long()
 
 

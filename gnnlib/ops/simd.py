@@ -1,4 +1,4 @@
-"""A vector of floats for numba, so that a kernel's sums stay in registers.
+"""A vector of numbers for numba, so that a kernel's sums stay in registers.
 
 The types are LLVM's own, which it splits to fit whatever processor it compiles for.
 Arrays are C-contiguous and addressed by flat position. `count` is how many lanes lie inside the row:
@@ -23,7 +23,7 @@ HASH = (0x9E3779B1 - 2**32, 16, 0x85EBCA6B - 2**32, 13, 0xC2B2AE35 - 2**32)
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: types.Float, lanes: int) -> None:
+    def __init__(self, dtype: types.Float | types.Integer, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"Vector({dtype}, {lanes})")
 
@@ -47,7 +47,8 @@ def _each(element: Any, values: Any, lanes: int) -> Any:
 
 
 def _call(builder: Any, name: str, vector: Vector, returns: Any, *args: Any, **flags: Any) -> Any:
-    name = name.format(f"v{vector.lanes}f{vector.dtype.bitwidth}")
+    kind = "i" if isinstance(vector.dtype, types.Integer) else "f"
+    name = name.format(f"v{vector.lanes}{kind}{vector.dtype.bitwidth}")
     signature = ir.FunctionType(returns, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args, **flags)
 
@@ -214,6 +215,16 @@ def repeat(_: Any, value: Any, like: Any) -> Any:
 @intrinsic
 def larger(_: Any, a: Any, b: Any) -> Any:
     return a(a, b), lambda _, builder, __, args: builder.select(builder.fcmp_ordered(">", *args), *args)
+
+
+@intrinsic
+def where_larger(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where `a` exceeds `b`, and `otherwise` in the rest."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *args[:2]), *args[2:])
+
+    return then(a, b, then, otherwise), emit
 
 
 @intrinsic

@@ -10,7 +10,21 @@ from typing import Any
 from numpy import ndarray as Array
 
 from gnnlib.ops.launch import inline, kernel
-from gnnlib.ops.simd import AVX512, exp, get, larger, load, prefetch, put, repeat, store, total, totals, zeros
+from gnnlib.ops.simd import (
+    AVX512,
+    exp,
+    get,
+    larger,
+    load,
+    prefetch,
+    put,
+    repeat,
+    store,
+    total,
+    totals,
+    where_larger,
+    zeros,
+)
 
 LANES = 16 if AVX512 else 8  # the floats in a register
 UNCACHED = 200_000  # floats; the rows of a larger array are asked for before they are needed,
@@ -268,16 +282,30 @@ def attend_backward(
         aggregate(first, last, indptr, indices, d_products, indices[:0], k, d_q)
 
 
+@inline
+def _argmax(arrays: Any, i: int, column: int, count: int, zero: Any, nodes: Any) -> None:
+    """Row i's winners in `count` columns. `nodes` has an integer for each lane of `zero`."""
+    indptr, indices, x, out = arrays
+    first, one = get(indptr, i), zeros(out, 1)
+    best = load(x, get(indices, first) * x.shape[1] + column, count, zero)
+    winners = repeat(load(indices, first, 1, one), nodes)
+    for e in range(first + 1, get(indptr, i + 1)):
+        _look_ahead(e, indices, x, column, count)
+        values = load(x, get(indices, e) * x.shape[1] + column, count, zero)
+        winners = where_larger(values, best, repeat(load(indices, e, 1, one), nodes), winners)
+        best = larger(values, best)
+    store(out, i * x.shape[1] + column, count, winners)
+
+
 @kernel
-def argmax(start: int, stop: int, indptr: Array, indices: Array, x: Array, best: Array, out: Array) -> None:
-    """out[i, c] is the first of row i's nodes with the largest x[:, c]. No row may be empty."""
+def argmax(start: int, stop: int, indptr: Array, indices: Array, x: Array, out: Array) -> None:
+    """out[i, c] is the first of row i's nodes with the largest x[:, c]. An empty row is left as it is."""
+    width, arrays = x.shape[1], (indptr, indices, x, out)
     for i in range(start, stop):
-        for e in range(indptr[i], indptr[i + 1]):
-            j, fresh = indices[e], e == indptr[i]
-            for c in range(x.shape[1]):
-                wins = fresh | (x[j, c] > best[i, c])
-                best[i, c] = x[j, c] if wins else best[i, c]
-                out[i, c] = j if wins else out[i, c]
+        if get(indptr, i) == get(indptr, i + 1):
+            continue
+        for column in range(0, width, 32):
+            _argmax(arrays, i, column, min(width - column, 32), zeros(x, 32), zeros(out, 32))
 
 
 @kernel

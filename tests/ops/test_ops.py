@@ -106,6 +106,14 @@ def test_maximum(allowed):
     assert_same(ops.maximum(pattern_of(allowed), x), expected, [x])
 
 
+@pytest.mark.parametrize("width", [1, 31, 32, 33, 100])
+def test_maximum_sends_its_gradient_to_the_first_of_equal_nodes(allowed, width):
+    x = torch.randint(-3, 0, (allowed.shape[1], width)).float().to(allowed.device).requires_grad_()
+    first = x.masked_fill(~allowed[:, :, None], -torch.inf).argmax(1)
+    expected = x.gather(0, first) * allowed.any(1, keepdim=True)
+    assert_same(ops.maximum(pattern_of(allowed), x), expected, [x])
+
+
 def test_top_ranks_by_score_and_breaks_ties_by_position(allowed):
     scores = torch.randint(4, allowed.shape[1:]).float()
     ranked = [sorted(row.nonzero().ravel().tolist(), key=lambda j: -scores[j]) for row in allowed]
