@@ -310,7 +310,7 @@ def test_the_committed_records_fill_every_cell_that_the_readme_does_not_excuse()
         "fig1_accuracy_and_rare_classes": {"amazon-ratings-partial"},
         "fig3_divergent_metrics": {"amazon-ratings-partial"},
         "fig4_validation_metric": {"amazon-ratings-partial"},
-        "best_shot": {"actor", "pubmed", "dblp", "photo", "cs", "physics"},
+        "best_shot": {"actor"},
     }
     large = ("actor", "photo", "dblp", "cs", "physics", "pubmed")
     too_costly = {(model, dataset) for model in ("graphormer", "ans-gt") for dataset in large}
