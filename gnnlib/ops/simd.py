@@ -23,7 +23,7 @@ HASH = (0x9E3779B1 - 2**32, 16, 0x85EBCA6B - 2**32, 13, 0xC2B2AE35 - 2**32)
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: types.Float | types.Integer, lanes: int) -> None:
+    def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"Vector({dtype}, {lanes})")
 
