@@ -213,11 +213,6 @@ def repeat(_: Any, value: Any, like: Any) -> Any:
 
 
 @intrinsic
-def larger(_: Any, a: Any, b: Any) -> Any:
-    return a(a, b), lambda _, builder, __, args: builder.select(builder.fcmp_ordered(">", *args), *args)
-
-
-@intrinsic
 def where_larger(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """`then` in the lanes where `a` exceeds `b`, and `otherwise` in the rest."""
 

@@ -14,7 +14,6 @@ from gnnlib.ops.simd import (
     AVX512,
     exp,
     get,
-    larger,
     load,
     prefetch,
     put,
@@ -186,7 +185,8 @@ def _softmax(start: int, stop: int, indptr: Array, scores: Array, out: Array, la
         for i in range(start, stop):
             top = zero - inf
             for e in _entries(indptr, i):
-                top = larger(top, load(scores, e * heads + head, lanes, zero))
+                score = load(scores, e * heads + head, lanes, zero)
+                top = where_larger(top, score, top, score)
             for e in _entries(indptr, i):
                 store(out, e * heads + head, lanes, load(scores, e * heads + head, lanes, zero) - top)
     end = get(indptr, stop) * heads
@@ -293,7 +293,7 @@ def _argmax(arrays: Any, i: int, column: int, count: int, zero: Any, nodes: Any)
         _look_ahead(e, indices, x, column, count)
         values = load(x, get(indices, e) * x.shape[1] + column, count, zero)
         winners = where_larger(values, best, repeat(load(indices, e, 1, one), nodes), winners)
-        best = larger(values, best)
+        best = where_larger(values, best, values, best)
     store(out, i * x.shape[1] + column, count, winners)
 
 
