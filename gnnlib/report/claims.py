@@ -45,7 +45,7 @@ SIZE_WORDS = {
 }
 
 _NAMES = {name: entry.label for name, entry in (MODELS | DATASETS).items()}
-_NOT_A_CASE = ("datasets", "left_out", "opposite")
+_NOT_A_CASE = ("datasets", "left_out", "opposite", "one_split")
 
 
 def claim(
@@ -263,7 +263,7 @@ def _with_unit(text: str, unit: str) -> str:
 
 
 def _notes(cases: pd.DataFrame, case: pd.DataFrame, above: float, below: float | None) -> list[str]:
-    """How all the comparisons fell, and whether the deciding mean hides parts of the other sign."""
+    """How all the comparisons fell, and what the deciding mean and its interval do not show."""
     notes = []
     if len(cases) > 1:
         counts = verdicts(cases, above=above, below=below).value_counts()
@@ -276,6 +276,8 @@ def _notes(cases: pd.DataFrame, case: pd.DataFrame, above: float, below: float |
                 notes.append(f"In size: {', '.join(sized)}.")
     if (opposite := case.iloc[0].get("opposite")) and not above and not below:
         notes.append(f"The mean hides differences of the opposite sign: {_labelled(opposite)}.")
+    if one_split := case.iloc[0].get("one_split"):
+        notes.append(f"The interval covers other seeds, but no other test set, on {_labelled(one_split)}.")
     return notes
 
 

@@ -101,7 +101,8 @@ def intervals(
     gives one row for the average of everything. `runs` is the fewest on any dataset. An average leaves out
     models with fewer runs on a dataset than others have, and datasets with under three runs; a group with
     no other has no interval. Unless the rows are by dataset, `datasets` names those that count, `left_out`
-    the models that do not, and `opposite` the datasets and models whose own mean has the other sign.
+    the models that do not, `opposite` the datasets and models whose own mean has the other sign, and
+    `one_split` the datasets on which only the seed varies.
     `p_values` adds the two-sided `p`, and `p_adjusted`, which is below 0.05 where the interval excludes zero.
     """
     pairs = pairs.reset_index(drop=True)
@@ -126,8 +127,8 @@ def intervals(
     remarks = []
     for (_, group), row in zip(groups, table.to_dict("records"), strict=True):
         counted = group[group["dataset"].isin(row["datasets"].split(", "))]
-        remarks.append((_left_out(counted), _opposite(counted, row["difference"])))
-    return table.join(pd.DataFrame(remarks, columns=["left_out", "opposite"], dtype=str))
+        remarks.append((_left_out(counted), _opposite(counted, row["difference"]), _one_split(counted)))
+    return table.join(pd.DataFrame(remarks, columns=["left_out", "opposite", "one_split"], dtype=str))
 
 
 def _whole(pairs: pd.DataFrame) -> pd.Series:
@@ -161,6 +162,11 @@ def _opposite(pairs: pd.DataFrame, mean: float) -> str:
         return ""
     names = "; ".join(", ".join(filter(None, part)) for part in against.itertuples(index=False))
     return f"{len(against)} of {len(parts)}" + (f" ({names})" if len(against) <= 4 else "")
+
+
+def _one_split(pairs: pd.DataFrame) -> str:
+    splits = pairs[_whole(pairs)].groupby("dataset", sort=False)["split_checksum"].nunique()
+    return ", ".join(splits.index[splits == 1])
 
 
 def _estimate(pairs: pd.DataFrame) -> tuple[str, int, float, float, float]:

@@ -94,6 +94,13 @@ def test_a_mean_says_which_of_its_parts_have_the_other_sign():
     assert row["note"] == "The mean hides differences of the opposite sign: 1 of 3 (Actor)."
 
 
+def test_a_mean_says_on_which_datasets_only_the_seed_varies():
+    sides = [runs("gcn", [9, 8, 9]), runs("mlp", [0, 0, 0])]
+    sides += [runs("gcn", [5, 6, 5], "cox2", splits=1), runs("mlp", [0, 0, 0], "cox2", splits=1)]
+    row = claim("It leads", intervals(lead(pd.concat(sides, ignore_index=True), ["gcn"], ["mlp"]), []))
+    assert row["note"] == "The interval covers other seeds, but no other test set, on COX2."
+
+
 def test_the_seeds_of_a_split_are_averaged_before_pairing():
     chosen = pd.concat([runs("gcn", [10, 20, 30, 12, 26, 30], splits=3), runs("mlp", [1, 2, 3])])
     assert lead(chosen, ["gcn"], ["mlp"])["difference"].tolist() == pytest.approx([10, 21, 27])
