@@ -306,21 +306,13 @@ def test_status_counts_a_run_that_train_made(tmp_path):
 
 def test_the_committed_records_fill_every_cell_that_the_readme_does_not_excuse():
     without_data = {"corafull", "ogbn-arxiv", "amazon-ratings", "questions"}
-    unfinished = {
-        "fig1_accuracy_and_rare_classes": {"amazon-ratings-partial"},
-        "fig3_divergent_metrics": {"amazon-ratings-partial"},
-        "fig4_validation_metric": {"amazon-ratings-partial"},
-        "best_shot": {"actor"},
-    }
     large = ("actor", "photo", "dblp", "cs", "physics", "pubmed")
     too_costly = {(model, dataset) for model in ("graphormer", "ans-gt") for dataset in large}
     too_costly |= {("subgraphormer", "ogbg-molhiv"), ("subgraphormer", "collab")}
     cells = json.loads(gnnlib("status", "--json").stdout)["cells"]
     empty = [cell for cell in cells if cell["state"] != "done" and cell["dataset"] not in without_data]
     waiting = [cell for cell in empty if cell["state"] in ("partial", "not-run")]
-    assert {(cell["notebook"].partition("/")[2], cell["dataset"]) for cell in waiting} == {
-        (notebook, dataset) for notebook, datasets in unfinished.items() for dataset in datasets
-    }
+    assert {(cell["notebook"], cell["dataset"]) for cell in waiting} == {("beyond/best_shot", "actor")}
     empty = [cell for cell in empty if cell not in waiting]
     assert {(cell["model"], cell["dataset"]) for cell in empty} == too_costly
     assert {cell["state"] for cell in empty} <= {"over-budget", "out-of-memory"}
