@@ -8,7 +8,16 @@ import pandas as pd
 
 from gnnlib.metrics import LABELS, METRICS
 from gnnlib.report import ties
-from gnnlib.report.statistics import FAILS, HOLDS, UNTESTED, describe, intervals, pair, verdicts
+from gnnlib.report.statistics import (
+    FAILS,
+    HOLDS,
+    UNTESTED,
+    describe,
+    intervals,
+    pair,
+    verdicts,
+    with_one_split,
+)
 from gnnlib.report.style import model_label
 from gnnlib.report.table_cells import BEST, TIED, Text
 from gnnlib.report.tables import Table, mean_sd, why_empty
@@ -162,8 +171,7 @@ class Comparison:
             "In points, paired by split. The 95% intervals and the p-values allow for the overlap of "
             "the splits (Nadeau and Bengio) and for the number of rows (Bonferroni)."
         ]
-        splits = self.runs.groupby("dataset", sort=False)["split_checksum"].nunique()
-        if len(single := splits.index[splits == 1]):
+        if single := with_one_split(self.runs):
             notes.append(
                 f"All runs on {', '.join(map(self._label, single))} share a split, so only the seed varies."
             )

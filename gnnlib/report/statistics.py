@@ -91,6 +91,12 @@ def split_means(chosen: pd.DataFrame, *columns: str) -> pd.DataFrame:
     return runs.drop(later.index[later]).sort_index()
 
 
+def with_one_split(runs: pd.DataFrame) -> list[str]:
+    """The datasets on which all of `runs` share a split, so that only the seed varies."""
+    splits = runs.groupby("dataset", sort=False)["split_checksum"].nunique()
+    return list(splits.index[splits == 1])
+
+
 def intervals(
     pairs: pd.DataFrame, by: Sequence[str] = ("dataset",), *, family: int = 0, p_values: bool = False
 ) -> pd.DataFrame:
@@ -127,7 +133,8 @@ def intervals(
     remarks = []
     for (_, group), row in zip(groups, table.to_dict("records"), strict=True):
         counted = group[group["dataset"].isin(row["datasets"].split(", "))]
-        remarks.append((_left_out(counted), _opposite(counted, row["difference"]), _one_split(counted)))
+        one_split = ", ".join(with_one_split(counted[_whole(counted)]))
+        remarks.append((_left_out(counted), _opposite(counted, row["difference"]), one_split))
     return table.join(pd.DataFrame(remarks, columns=["left_out", "opposite", "one_split"], dtype=str))
 
 
@@ -162,11 +169,6 @@ def _opposite(pairs: pd.DataFrame, mean: float) -> str:
         return ""
     names = "; ".join(", ".join(filter(None, part)) for part in against.itertuples(index=False))
     return f"{len(against)} of {len(parts)}" + (f" ({names})" if len(against) <= 4 else "")
-
-
-def _one_split(pairs: pd.DataFrame) -> str:
-    splits = pairs[_whole(pairs)].groupby("dataset", sort=False)["split_checksum"].nunique()
-    return ", ".join(splits.index[splits == 1])
 
 
 def _estimate(pairs: pd.DataFrame) -> tuple[str, int, float, float, float]:
