@@ -13,33 +13,40 @@ from gnnlib.runs.survey import stored_statistics
 
 
 class Timings:
-    """Estimates a run's time from the same model's records on its dataset, or on the one nearest in size."""
+    """Estimates a run's time from the same model's records on its dataset, or on the one nearest in size.
+
+    The records with the closest settings count, since batch size and architecture change the time too.
+    """
 
     def __init__(self, stores: list[Store], device: str = "cpu") -> None:
         self.stores, self.device = stores, device.partition(":")[0]
-        self._rates: dict[tuple[str, str], float | None] = {}
+        self._rates: dict[tuple[str, str], list[tuple[Settings, float]]] = {}
 
     def seconds(self, run: Run) -> float | None:
         pair = run.model.name, run.data.name
         if pair not in self._rates:
-            self._rates[pair] = self._rate(*pair)
-        rate = self._rates[pair]
-        return None if rate is None else rate * _work(run.settings)
+            self._rates[pair] = self._stored_rates(*pair)
+        by_distance: dict[int, list[float]] = {}
+        for settings, rate in self._rates[pair]:
+            distance = sum(settings.get(name) != value for name, value in run.settings.items())
+            by_distance.setdefault(distance, []).append(rate)
+        return median(by_distance[min(by_distance)]) * _work(run.settings) if by_distance else None
 
-    def _rate(self, model: str, dataset: str) -> float | None:
+    def _stored_rates(self, model: str, dataset: str) -> list[tuple[Settings, float]]:
+        """Each stored run's settings and seconds for a unit of work, scaled to the size of `dataset`."""
         size = self._size(dataset)
         ratios = {name: size / other for name in DATASETS if size and (other := self._size(name))}
         ratios[dataset] = 1.0
         nearest = sorted(ratios, key=lambda name: (abs(math.log(ratios[name])), name != dataset))
         for any_device, name, store in product((False, True), nearest, self.stores):
             rates = [
-                record["seconds"] / _work(record["settings"])
+                (record["settings"], record["seconds"] / _work(record["settings"]) * ratios[name])
                 for record in chain.from_iterable(store.find(name, model).values())
                 if "seconds" in record and (any_device or record["provenance"].get("device") == self.device)
             ]
             if rates:
-                return median(rates) * ratios[name]
-        return None
+                return rates
+        return []
 
     def _size(self, dataset: str) -> float | None:
         for store in self.stores if dataset in DATASETS else ():

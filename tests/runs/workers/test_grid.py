@@ -136,6 +136,18 @@ def test_a_dry_run_lists_what_is_missing_with_a_time_from_the_records(tmp_path, 
     assert len(trained) == 1 and contents(tmp_path) == before
 
 
+def test_an_estimate_starts_from_the_records_with_the_closest_settings(tmp_path):
+    quick, slow = {"dropout": 0.1}, {"dropout": 0.3, "lr": 0.02}
+    for config, seconds in ((quick, 1.0), (slow, 50.0)):
+        fill([cell(configs=[config], runs=1)], tmp_path / str(seconds))
+        (record,) = stored_runs(tmp_path / str(seconds))
+        Store(tmp_path / "store").add([record | {"seconds": seconds}])
+    cells = [
+        cell(configs=[config], runs=2, variant=str(config)) for config in (quick, slow, slow | {"epochs": 60})
+    ]
+    assert list(collect(cells, store=tmp_path / "store").missing["seconds"]) == pytest.approx([1, 50, 1000])
+
+
 def test_a_failing_run_is_recorded_stops_no_other_and_is_retried(tmp_path, trained):
     wild = {"lr": 1e6}
     cells = [
