@@ -15,17 +15,10 @@ from gnnlib.report.claims import SIZE_WORDS, SOURCES
 from gnnlib.report.statistics import LINEAR_SLOPE
 from gnnlib.report.style import BLACK, GREY, ORANGE, WIDTH, say_empty
 
-OURS: dict[str, Any] = {"color": BLACK, "marker": "o", "markersize": 4, "linewidth": 1.2}
+# Lines stop at their values, or an interval would seem to reach a range or a boundary that it just misses.
+OURS: dict[str, Any] = {"color": BLACK, "marker": "o", "ms": 4, "lw": 1.2, "solid_capstyle": "butt"}
 ALIKE: dict[str, Any] = OURS | {"color": GREY, "markerfacecolor": "white"}
-# The marks at its ends show a single published figure too, as a line of no length is not drawn.
-PRINTED: dict[str, Any] = {
-    "color": ORANGE,
-    "lw": 7,
-    "solid_capstyle": "butt",
-    "marker": "|",
-    "ms": 7,
-    "mew": 2,
-}
+PRINTED: dict[str, Any] = {"color": ORANGE, "lw": 7, "solid_capstyle": "butt"}
 
 
 def plot_effects(table: pd.DataFrame, labels: Sequence[str], *, ax: Axes, boundary: float = 0) -> Axes:
@@ -34,7 +27,10 @@ def plot_effects(table: pd.DataFrame, labels: Sequence[str], *, ax: Axes, bounda
         return say_empty(ax, "no paired runs")
     for y, row in enumerate(table.to_dict("records")):
         if pd.notna(row.get("paper_low")):
-            ax.plot([row["paper_low"], row["paper_high"]], [y, y], **PRINTED)
+            printed = [row["paper_low"], row["paper_high"]]
+            ax.plot(printed, [y, y], **PRINTED)
+            # A line of no length is not drawn, so a mark in the middle shows a single published figure.
+            ax.plot(np.mean(printed), y, color=ORANGE, marker="|", ms=6, mew=2)
         ax.plot([row["low"], row["difference"], row["high"]], [y] * 3, markevery=[1], **OURS)
         if pd.notna(row.get("like_low")):
             alike = [row["like_low"], row["like_estimate"], row["like_high"]]
