@@ -1,4 +1,4 @@
-"""The grids of our own questions, which neither paper answers. Only the rankings depend on the profile."""
+"""The grids of our own questions, which neither paper answers. The profile changes only two of them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from gnnlib.errors import match_name
 from gnnlib.models.registry import MODELS, Settings
 from gnnlib.papers import gapformer
 from gnnlib.papers.gapformer import Variants, node_datasets, node_models
@@ -13,6 +14,7 @@ from gnnlib.papers.grids import Plan, level_of, make_cell, pick_datasets, pick_m
 from gnnlib.papers.pitfalls import customary_metric
 from gnnlib.papers.recipes import recipe_settings
 from gnnlib.papers.search import SEARCH_RUNS, search_space
+from gnnlib.parameters import PROFILES
 from gnnlib.runs.collect import collect
 from gnnlib.runs.identity import model_entry
 from gnnlib.runs.spec import Cell
@@ -34,6 +36,8 @@ POOLING_SPACE: dict[str, tuple] = {
 }
 BEST_SHOT_TRIALS = 40
 BEST_SHOT_ON = ("cornell", "texas", "wisconsin", "cora", "citeseer", "actor")
+# Local SetPool takes up to 45 minutes a run on Actor, so the laptop profile judges its trials on one split.
+SEARCHED_ON_ONE_SPLIT = ("actor",)
 BEST_FEW = 3  # the best trials on Cora and Citeseer go on to the larger graphs
 LARGER = ("pubmed", "dblp", "photo", "cs", "physics")
 
@@ -147,7 +151,12 @@ def best_shot(
         made = _cell(model, dataset, plan, profile=profile, runs=runs, epochs=epochs)
         configs = best_shot_trials(model, dataset, epochs)
         kept = tuple(configs[trial] for trial in trials if trial < len(configs))
-        return replace(made, configs=kept, search_runs=min(SEARCH_RUNS, made.runs), variant="best shot")
+        made = replace(made, configs=kept, search_runs=min(SEARCH_RUNS, made.runs), variant="best shot")
+        on_laptop = match_name(profile, PROFILES, "profile") == "laptop"
+        if on_laptop and dataset in SEARCHED_ON_ONE_SPLIT and made.runs > 1:
+            fewer = f"settings chosen on 1 split, not {made.search_runs}"
+            return replace(made, search_runs=1, departures=(*made.departures, fewer))
+        return made
 
     graphs, cells = node_datasets(datasets, (*BEST_SHOT_ON, *LARGER)), []
     for model in node_models(models, ("gapformer", "gapformer-no-pooling")):

@@ -79,6 +79,17 @@ def test_the_best_shot_covers_every_pooling_and_shares_its_other_settings_with_t
     assert differing == {"pooling", "scope", "tokens", "clusters", "beta"}
 
 
+def test_the_laptop_profile_searches_actor_on_one_split_for_both_models_and_says_so():
+    def searches(profile, dataset):
+        cells = [
+            cell for cell in beyond.best_shot(profile, datasets=[dataset]) if cell.variant == "best shot"
+        ]
+        return [(len(cell.configs), cell.search_runs, cell.runs, cell.departures) for cell in cells]
+
+    assert searches("laptop", "actor") == 2 * [(40, 1, 10, ("settings chosen on 1 split, not 3", OVERLAP))]
+    assert searches("paper", "actor") == searches("laptop", "texas") == 2 * [(40, 3, 10, (OVERLAP,))]
+
+
 def test_the_larger_graphs_try_the_trials_that_lead_on_validation_data(tmp_path, monkeypatch):
     monkeypatch.setattr(beyond, "HOMOPHILIC", ("demo",))
     monkeypatch.setattr(beyond, "BEST_SHOT_TRIALS", 5)
