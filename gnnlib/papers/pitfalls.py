@@ -147,7 +147,13 @@ def _pair(model: str, dataset: str) -> set[tuple[int, str]]:
 
 
 def _cell(
-    model: str, dataset: str, recipe: str, profile: str, runs: int | None = None, epochs: int | None = None
+    model: str,
+    dataset: str,
+    recipe: str,
+    profile: str,
+    runs: int | None = None,
+    epochs: int | None = None,
+    fixed: Mapping[str, Any] | None = None,
 ) -> Cell:
     paper, laptop = paper_plan(model, dataset), laptop_plan(model, dataset)
     if recipe == "pitfalls-code":
@@ -161,6 +167,7 @@ def _cell(
         laptop=laptop,
         runs=runs,
         epochs=epochs,
+        fixed=fixed,
         metric=customary_metric(dataset),
     )
     pair = _pair(model, dataset)
@@ -225,7 +232,8 @@ def _grid(
     `recipe="auto"` takes the released code's recipe on each dataset where `store` holds its whole grid.
     Given a `store`, stand-ins join the datasets of which it has no runs.
 
-    Under "auto", our narrow GAT takes the place of the released code's where that is over budget.
+    Under "auto", our narrow GAT takes the place of the released code's where that is over budget. It keeps
+    the code's split, so that all models share their test set.
     A figure that `chooses` a configuration does so within each split.
     """
     profile = match_name(profile, PROFILES, "profile")
@@ -245,7 +253,8 @@ def _grid(
             if _classifies(model, dataset) and (model in asked_for or _belongs(model, dataset, profile)):
                 cell = _cell(model, dataset, used, profile, runs, epochs)
                 if recipe == "auto" and model in MPNNS and (used == "pitfalls" or cell.over_budget):
-                    cell = _cell(model, dataset, "pitfalls", profile, runs, epochs)
+                    split = {key: value for key, value in cell.configs[0].items() if key == "graph_split"}
+                    cell = _cell(model, dataset, "pitfalls", profile, runs, epochs, fixed=split)
                     cell = replace(cell, departures=(*cell.departures, OUR_READING))
                 cells.append(cell)
     return within_splits(cells) if chooses else cells
