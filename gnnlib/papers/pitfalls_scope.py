@@ -65,9 +65,13 @@ def caveats(cells: pd.DataFrame) -> str:
         texts = ["; ".join(departures) for departures in filled["departures"]]
         return filled.loc[[any(phrase in text for phrase in phrases) for text in texts]]
 
-    lengths = departing(" epochs, not ").groupby("epochs", sort=False)
+    def other(column: str, *phrases: str) -> str:
+        groups = departing(*phrases).groupby(column, sort=False)
+        return "; ".join(f"{count} for {_places(rows, filled)}" for count, rows in groups)
+
     parts = {
-        "Epochs other than the paper's": "; ".join(f"{n} for {_places(rows, filled)}" for n, rows in lengths),
+        "Fewer runs": other("runs", " run, not ", " runs, not "),
+        "Epochs other than the paper's": other("epochs", " epochs, not "),
         "Fewer configurations": _places(departing(ONLY_THE_PAIR, "not chosen from"), filled),
         OUR_READING.capitalize(): _places(departing(OUR_READING), filled),
     }

@@ -1,0 +1,32 @@
+"""The sentences that say how a claim's cells depart from the Pitfalls paper."""
+
+import pandas as pd
+
+from gnnlib.papers.pitfalls import ONLY_THE_PAIR, OUR_READING
+from gnnlib.papers.pitfalls_scope import caveats
+
+
+def cells(*rows):
+    return pd.DataFrame(rows, columns=["model", "dataset", "state", "runs", "epochs", "departures"])
+
+
+def test_each_departure_is_said_once_and_names_the_models_only_where_they_differ():
+    shown = cells(
+        ("gcn", "collab", "done", 3, 100, ("100 epochs, not 300", ONLY_THE_PAIR)),
+        ("sage", "collab", "done", 3, 100, ("100 epochs, not 300", ONLY_THE_PAIR)),
+        ("gat", "collab", "done", 1, 30, ("1 run, not 5", "30 epochs, not 300", ONLY_THE_PAIR, OUR_READING)),
+        ("subgraphormer", "collab", "out-of-memory", 0, 30, ("3 runs, not 5",)),
+        ("gcn", "cox2", "done", 3, 300, ("3 runs, not 5",)),
+    )
+    assert caveats(shown) == (
+        "Left out (out of memory): Subgraphormer on COLLAB. "
+        "Fewer runs: 1 for GAT on COLLAB; 3 for COX2. "
+        "Epochs other than the paper's: 100 for GCN and GraphSAGE on COLLAB; 30 for GAT on COLLAB. "
+        "Fewer configurations: COLLAB. "
+        "Built from our reading of the paper's text, not as in its released code: GAT on COLLAB."
+    )
+
+
+def test_cells_that_follow_the_paper_or_are_not_in_it_need_no_note():
+    shown = cells(("gcn", "cox2", "done", 5, 300, ()), ("gcn", "photo", "done", 3, 300, ("3 runs, not 5",)))
+    assert caveats(shown) == ""
