@@ -311,9 +311,6 @@ def test_the_committed_records_fill_every_cell_that_the_readme_does_not_excuse()
     too_costly |= {("subgraphormer", "ogbg-molhiv"), ("subgraphormer", "collab")}
     cells = json.loads(gnnlib("status", "--json").stdout)["cells"]
     empty = [cell for cell in cells if cell["state"] != "done" and cell["dataset"] not in without_data]
-    waiting = [cell for cell in empty if cell["state"] in ("partial", "not-run")]
-    assert {(cell["notebook"], cell["dataset"]) for cell in waiting} == {("beyond/best_shot", "actor")}
-    empty = [cell for cell in empty if cell not in waiting]
     assert {(cell["model"], cell["dataset"]) for cell in empty} == too_costly
     assert {cell["state"] for cell in empty} <= {"over-budget", "out-of-memory"}
 
