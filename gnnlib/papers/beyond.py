@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gnnlib.errors import match_name
 from gnnlib.models.registry import MODELS, Settings
 from gnnlib.papers import gapformer
 from gnnlib.papers.gapformer import Variants, node_datasets, node_models
@@ -14,7 +13,6 @@ from gnnlib.papers.grids import Plan, level_of, make_cell, pick_datasets, pick_m
 from gnnlib.papers.pitfalls import customary_metric
 from gnnlib.papers.recipes import recipe_settings
 from gnnlib.papers.search import SEARCH_RUNS, search_space
-from gnnlib.parameters import PROFILES
 from gnnlib.runs.collect import collect
 from gnnlib.runs.identity import model_entry
 from gnnlib.runs.spec import Cell
@@ -93,27 +91,20 @@ def fair_baselines(
     epochs: int | None = None,
 ) -> list[Cell]:
     """The same number of random trials for each model, then every run for the winner."""
-    cells = [
-        _cell(model, dataset, Plan(10), profile=profile, runs=runs, epochs=epochs)
-        for dataset in node_datasets(datasets, GRAPHS)
-        for model in node_models(models, SEARCHED)
-    ]
-    length = {"epochs": epochs} if epochs else {}
-    return [
-        replace(
-            cell,
-            configs=search_space(cell.model, cell.dataset, "node", TRIALS, "gapformer", length),
-            search_runs=min(SEARCH_RUNS, cell.runs),
-        )
-        for cell in cells
-    ]
+
+    def cell(model: str, dataset: str) -> Cell:
+        trials = search_space(model, dataset, "node", TRIALS, "gapformer")
+        plan = Plan(10, trials=trials, search_runs=SEARCH_RUNS)
+        return _cell(model, dataset, plan, profile=profile, runs=runs, epochs=epochs)
+
+    names = node_models(models, SEARCHED)
+    return [cell(model, dataset) for dataset in node_datasets(datasets, GRAPHS) for model in names]
 
 
-def best_shot_trials(model: str, dataset: str, epochs: int | None = None) -> tuple[Settings, ...]:
+def best_shot_trials(model: str, dataset: str) -> tuple[Settings, ...]:
     """The candidates of the wider search. Trial i has the same other settings with pooling and without."""
-    fixed: Settings = {"epochs": epochs} if epochs else {}
-    if model in gapformer.GAPFORMERS:
-        fixed["residual"] = True  # without it, validation accuracy falls by up to 16 points on WebKB
+    # Without the residual, Gapformer's validation accuracy falls by up to 16 points on WebKB.
+    fixed = {"residual": True} if model in gapformer.GAPFORMERS else {}
     default = recipe_settings(model_entry(model), dataset, "node", "gapformer")
     pools = model in MODELS and default.get("pooling", "none") != "none"
     names = POOLING_SPACE if pools else ["post_norm"] if model in gapformer.GAPFORMERS else []
@@ -146,17 +137,14 @@ def best_shot(
     A larger graph tries only the best few trials, so it has a cell once `store` holds the searches on Cora
     and Citeseer.
     """
+    make = partial(make_cell, recipe="gapformer", profile=profile, runs=runs, epochs=epochs)
 
     def cell(model: str, dataset: str, plan: Plan, trials: Sequence[int]) -> Cell:
-        made = _cell(model, dataset, plan, profile=profile, runs=runs, epochs=epochs)
-        configs = best_shot_trials(model, dataset, epochs)
-        kept = tuple(configs[trial] for trial in trials if trial < len(configs))
-        made = replace(made, configs=kept, search_runs=min(SEARCH_RUNS, made.runs), variant="best shot")
-        on_laptop = match_name(profile, PROFILES, "profile") == "laptop"
-        if on_laptop and dataset in SEARCHED_ON_ONE_SPLIT and made.runs > 1:
-            fewer = f"settings chosen on 1 split, not {made.search_runs}"
-            return replace(made, search_runs=1, departures=(*made.departures, fewer))
-        return made
+        drawn = best_shot_trials(model, dataset)
+        kept = [drawn[trial] for trial in trials if trial < len(drawn)]
+        paper = replace(plan, trials=kept, search_runs=SEARCH_RUNS)
+        laptop = replace(paper, search_runs=1) if dataset in SEARCHED_ON_ONE_SPLIT else paper
+        return make(model, dataset, paper=paper, laptop=laptop, variant="best shot")
 
     graphs, cells = node_datasets(datasets, (*BEST_SHOT_ON, *LARGER)), []
     for model in node_models(models, ("gapformer", "gapformer-no-pooling")):

@@ -9,7 +9,7 @@ from typing import Any
 from gnnlib.data.catalog import DATASETS
 from gnnlib.display import counted
 from gnnlib.errors import InputError, match_name
-from gnnlib.models.registry import MODELS
+from gnnlib.models.registry import MODELS, Settings
 from gnnlib.papers.recipes import recipe_settings
 from gnnlib.parameters import PROFILES
 from gnnlib.runs.identity import ClassName, identify, model_entry
@@ -28,6 +28,7 @@ class Plan:
     search_runs: int | None = None  # None gives every candidate all the runs
     epochs: int | None = None  # None keeps the recipe's
     over_budget: bool = False
+    trials: Sequence[Settings] = ()  # candidates that were drawn, in place of `search`
 
 
 def make_cell(
@@ -55,7 +56,8 @@ def make_cell(
         # A user's own model may lack a setting that the paper searches over.
         search = {key: values for key, values in plan.search.items() if key in defaults}
         length = {"epochs": plan.epochs} if plan.epochs else {}
-        choices = (dict(zip(search, values, strict=True)) for values in itertools.product(*search.values()))
+        grid = (dict(zip(search, values, strict=True)) for values in itertools.product(*search.values()))
+        choices = plan.trials or grid
         return [
             recipe_settings(entry, dataset, level, recipe, {**(fixed or {}), **c, **length}) for c in choices
         ]
@@ -70,7 +72,9 @@ def make_cell(
         elif used != wanted:
             departures.append(f"{key} {_among(used)}, not {_among(wanted)}")
     if searched and searched != paper.search_runs:
-        departures.append(f"settings chosen on the first {counted(searched, 'run')}")
+        first = f"the first {searched} runs" if searched > 1 else "the first run"
+        instead = f", not the first {paper.search_runs}" if paper.search_runs else ""
+        departures.append(f"settings chosen on {first}{instead}")
     if recipe.startswith("gapformer") and dataset in ("ogbn-arxiv", "ogbn-arxiv-structure"):
         departures.append("OGB's split by year, not a random one")
     return Cell(

@@ -86,7 +86,8 @@ def test_the_laptop_profile_searches_actor_on_one_split_for_both_models_and_says
         ]
         return [(len(cell.configs), cell.search_runs, cell.runs, cell.departures) for cell in cells]
 
-    assert searches("laptop", "actor") == 2 * [(40, 1, 10, ("settings chosen on 1 split, not 3", OVERLAP))]
+    fewer = "settings chosen on the first run, not the first 3"
+    assert searches("laptop", "actor") == 2 * [(40, 1, 10, (fewer, OVERLAP))]
     assert searches("paper", "actor") == searches("laptop", "texas") == 2 * [(40, 3, 10, (OVERLAP,))]
 
 
