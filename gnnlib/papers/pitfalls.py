@@ -153,11 +153,16 @@ def _cell(
     profile: str,
     runs: int | None = None,
     epochs: int | None = None,
-    fixed: Mapping[str, Any] | None = None,
+    in_place_of: Cell | None = None,
 ) -> Cell:
+    """A cell `in_place_of` one of the released code keeps its split, and is held to its protocol."""
     paper, laptop = paper_plan(model, dataset), laptop_plan(model, dataset)
+    fixed = {}
     if recipe == "pitfalls-code":
         paper, laptop = code_plans(model, dataset)
+    elif in_place_of:
+        paper, _ = code_plans(model, dataset)
+        fixed = {key: value for key, value in in_place_of.configs[0].items() if key == "graph_split"}
     cell = make_cell(
         model,
         dataset,
@@ -253,8 +258,8 @@ def _grid(
             if _classifies(model, dataset) and (model in asked_for or _belongs(model, dataset, profile)):
                 cell = _cell(model, dataset, used, profile, runs, epochs)
                 if recipe == "auto" and model in MPNNS and (used == "pitfalls" or cell.over_budget):
-                    split = {key: value for key, value in cell.configs[0].items() if key == "graph_split"}
-                    cell = _cell(model, dataset, "pitfalls", profile, runs, epochs, fixed=split)
+                    theirs = cell if used == "pitfalls-code" else None
+                    cell = _cell(model, dataset, "pitfalls", profile, runs, epochs, in_place_of=theirs)
                     cell = replace(cell, departures=(*cell.departures, OUR_READING))
                 cells.append(cell)
     return within_splits(cells) if chooses else cells

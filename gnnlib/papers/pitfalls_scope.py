@@ -10,7 +10,15 @@ import pandas as pd
 from gnnlib.display import counted
 from gnnlib.models.registry import MODELS
 from gnnlib.papers.grids import OVERLAP, level_of
-from gnnlib.papers.pitfalls import BENCHMARKS, EVERY_MODEL, ONLY_THE_PAIR, OUR_READING, SETTLED, title
+from gnnlib.papers.pitfalls import (
+    BENCHMARKS,
+    EVERY_MODEL,
+    ONLY_THE_PAIR,
+    OUR_READING,
+    SETTLED,
+    code_plans,
+    title,
+)
 
 _THEIR_MODELS = [model for model in EVERY_MODEL if model != "gapformer"]
 
@@ -65,13 +73,15 @@ def caveats(cells: pd.DataFrame) -> str:
         texts = ["; ".join(departures) for departures in filled["departures"]]
         return filled.loc[[any(phrase in text for phrase in phrases) for text in texts]]
 
-    def other(column: str, *phrases: str) -> str:
-        groups = departing(*phrases).groupby(column, sort=False)
+    def counts(some: pd.DataFrame, column: str) -> str:
+        groups = some.groupby(column, sort=False)
         return "; ".join(f"{count} for {_places(rows, filled)}" for count, rows in groups)
 
+    # The paper does not give its number of runs, but its code does.
+    theirs = [code_plans(*name)[0].runs for name in zip(filled["model"], filled["dataset"], strict=True)]
     parts = {
-        "Fewer runs": other("runs", " run, not ", " runs, not "),
-        "Epochs other than the paper's": other("epochs", " epochs, not "),
+        "Fewer runs than in the released code": counts(filled[filled["runs"] < theirs], "runs"),
+        "Epochs other than the paper's": counts(departing(" epochs, not "), "epochs"),
         "Fewer configurations": _places(departing(ONLY_THE_PAIR, "not chosen from"), filled),
         OUR_READING.capitalize(): _places(departing(OUR_READING), filled),
     }

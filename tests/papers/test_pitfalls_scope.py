@@ -3,7 +3,7 @@
 import pandas as pd
 
 from gnnlib.papers.pitfalls import ONLY_THE_PAIR, OUR_READING
-from gnnlib.papers.pitfalls_scope import caveats
+from gnnlib.papers.pitfalls_scope import caveats, narrowed
 
 
 def cells(*rows):
@@ -20,7 +20,7 @@ def test_each_departure_is_said_once_and_names_the_models_only_where_they_differ
     )
     assert caveats(shown) == (
         "Left out (out of memory): Subgraphormer on COLLAB. "
-        "Fewer runs: 1 for GAT on COLLAB; 3 for COX2. "
+        "Fewer runs than in the released code: 1 for GAT on COLLAB. "
         "Epochs other than the paper's: 100 for GCN and GraphSAGE on COLLAB; 30 for GAT on COLLAB. "
         "Fewer configurations: COLLAB. "
         "Built from our reading of the paper's text, not as in its released code: GAT on COLLAB."
@@ -30,3 +30,13 @@ def test_each_departure_is_said_once_and_names_the_models_only_where_they_differ
 def test_cells_that_follow_the_paper_or_are_not_in_it_need_no_note():
     shown = cells(("gcn", "cox2", "done", 5, 300, ()), ("gcn", "photo", "done", 3, 300, ("3 runs, not 5",)))
     assert caveats(shown) == ""
+
+
+def test_a_claim_on_the_common_splits_has_fewer_runs_of_every_model():
+    shown = cells(
+        ("gcn", "squirrel-filtered", "done", 10, 2000, ()),
+        ("fsgnn", "squirrel-filtered", "done", 3, 2000, ("3 runs, not 10",)),
+    )
+    assert caveats(shown) == "Fewer runs than in the released code: 3 for FSGNN on Squirrel-filtered."
+    used = shown[["model", "dataset"]].merge(pd.Series(range(3), name="seed"), how="cross")
+    assert caveats(narrowed(shown, used)) == "Fewer runs than in the released code: 3 for Squirrel-filtered."

@@ -103,6 +103,7 @@ def test_auto_keeps_our_narrow_gat_where_the_codes_is_over_budget(name, monkeypa
     gcn, gat, *_ = pitfalls.NOTEBOOKS[name](recipe="auto", **given)
     assert pitfalls.OUR_READING not in gcn.departures and pitfalls.OUR_READING in gat.departures
     assert gat.configs[0]["architecture"] == "gnnlib" and not gat.over_budget
+    assert gat.runs == gcn.runs and not [text for text in gat.departures if "runs" in text]
     split = "pitfalls-code" if gat.dataset == "collab" else "dataset"
     assert {settings["graph_split"] for settings in (*gcn.configs, *gat.configs)} == {split}
     assert pitfalls.NOTEBOOKS[name](recipe="pitfalls-code", **given)[1].over_budget
