@@ -127,10 +127,10 @@ def code_plans(model: str, dataset: str) -> tuple[Plan, Plan]:
     paper, laptop = paper_plan(model, dataset), laptop_plan(model, dataset)
     if model != "label-propagation":
         paper = replace(paper, runs=3 if level_of(dataset) == "graph" else 10)
+    if dataset == "squirrel-filtered" and model != "label-propagation":
+        return paper, paper if model in MPNNS else replace(laptop, runs=paper.runs)
     if model not in MPNNS:
         return paper, laptop
-    if dataset == "squirrel-filtered":
-        return paper, replace(paper, search_runs=3)
     if dataset in ("amazon-ratings", "amazon-ratings-partial"):
         return paper, replace(laptop, epochs=1000)
     if dataset in ("ogbg-molhiv", "collab"):  # its GAT is 1,024 wide

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gnnlib.display import counted
 from gnnlib.models.registry import MODELS
-from gnnlib.papers.grids import OVERLAP, level_of
+from gnnlib.papers.grids import level_of
 from gnnlib.papers.pitfalls import (
     BENCHMARKS,
     EVERY_MODEL,
@@ -44,15 +44,14 @@ def lacking(cells: pd.DataFrame) -> list[str]:
 
 
 def narrowed(cells: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-    """`cells` with the counts and departures that hold when only the search runs in `runs` are used."""
+    """`cells` with the counts and departures that hold when only the seeds in `runs` are used."""
     seeds = runs.groupby(["model", "dataset"])["seed"].nunique().to_dict()
     rows = cells.to_dict("records")
     for row in rows:
         kept = seeds.get((row["model"], row["dataset"]), 0)
         if 0 < kept < row["runs"]:
-            others = [text for text in row["departures"] if text != OVERLAP and "chosen on" not in text]
-            fewer = f"only the {counted(kept, 'run')} that every candidate has"
-            row |= {"runs": kept, "wanted": kept, "departures": (*others, fewer)}
+            fewer = f"only the {counted(kept, 'run')} that every model has"
+            row |= {"runs": kept, "wanted": kept, "departures": (*row["departures"], fewer)}
     return pd.DataFrame(rows, columns=cells.columns).astype(cells.dtypes)
 
 

@@ -48,6 +48,13 @@ def test_the_laptop_profile_marks_what_it_leaves_out():
     assert over == {("subgraphormer", "ogbg-molhiv"), ("subgraphormer", "collab")}
 
 
+def test_every_candidate_runs_on_every_split_of_squirrel_so_each_split_chooses_alone():
+    given = {"datasets": ["squirrel-filtered"], "recipe": "pitfalls-code"}
+    assert pitfalls.figure3("laptop", **given) == pitfalls.figure3("paper", **given)
+    splits = {cell.model: cell.splits for cell in pitfalls.figure4(**given)}
+    assert splits == dict.fromkeys(["gcn", "sage", "gat", "fsgnn", "sgformer", "nodeformer"], 10)
+
+
 @pytest.mark.parametrize("profile", ["laptop", "paper"])
 def test_every_published_configuration_is_trained(profile):
     trained = {
