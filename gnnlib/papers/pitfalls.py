@@ -125,9 +125,10 @@ def laptop_plan(model: str, dataset: str) -> Plan:
 def code_plans(model: str, dataset: str) -> tuple[Plan, Plan]:
     """The released code's protocol, and what two cores can afford of it."""
     paper, laptop = paper_plan(model, dataset), laptop_plan(model, dataset)
-    if model != "label-propagation":
-        paper = replace(paper, runs=3 if level_of(dataset) == "graph" else 10)
-    if dataset == "squirrel-filtered" and model != "label-propagation":
+    if model == "label-propagation":
+        return paper, laptop
+    paper = replace(paper, runs=3 if level_of(dataset) == "graph" else 10)
+    if dataset == "squirrel-filtered":
         return paper, paper if model in MPNNS else replace(laptop, runs=paper.runs)
     if model not in MPNNS:
         return paper, laptop
@@ -258,8 +259,8 @@ def _grid(
             if _classifies(model, dataset) and (model in asked_for or _belongs(model, dataset, profile)):
                 cell = _cell(model, dataset, used, profile, runs, epochs)
                 if recipe == "auto" and model in MPNNS and (used == "pitfalls" or cell.over_budget):
-                    theirs = cell if used == "pitfalls-code" else None
-                    cell = _cell(model, dataset, "pitfalls", profile, runs, epochs, in_place_of=theirs)
+                    if used == "pitfalls-code":
+                        cell = _cell(model, dataset, "pitfalls", profile, runs, epochs, in_place_of=cell)
                     cell = replace(cell, departures=(*cell.departures, OUR_READING))
                 cells.append(cell)
     return within_splits(cells) if chooses else cells
