@@ -40,6 +40,11 @@ def html_cells(rows: Rows, *, header: bool = True) -> str:
     return frame.to_html(index=False, header=header, escape=False, border=0, classes=NO_MATHS)
 
 
+def html_lines(*lines: str) -> str:
+    """A paragraph that shows each of `lines` as it is written."""
+    return f'<p class="{NO_MATHS}">{"<br>".join(map(escape, lines))}</p>'
+
+
 def set_left(html: str) -> str:
     """A cell's content, set to the left. The style is inline, since an untrusted notebook keeps no other."""
     return f'<div style="text-align:left">{html}</div>'

@@ -1,13 +1,13 @@
 """What `gnnlib.compare` returns: several models' scores on the same splits, and how far they differ."""
 
 from collections.abc import Mapping, Sequence
-from html import escape
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
 from gnnlib.data.catalog import DATASETS
+from gnnlib.display import html_lines
 from gnnlib.errors import InputError, match_name
 from gnnlib.metrics import LABELS, METRICS
 from gnnlib.papers.search import changes
@@ -20,6 +20,7 @@ from gnnlib.report.statistics import (
     describe,
     intervals,
     pair,
+    score_steps,
     verdicts,
     with_one_split,
 )
@@ -51,7 +52,7 @@ class Comparison:
         self._cells, self._models, self._notes = cells, models, notes
         rows = runs.merge(cells[["model", "dataset", "metric"]], on=["model", "dataset"], suffixes=("_", ""))
         scores = [run[f"test_{run['metric']}"] for run in rows.to_dict("records")]
-        steps = [100 / sum(tally["support"]) for tally in rows["test_tally"]]
+        steps = score_steps(rows)
         self._scored = rows[["model", "dataset", "seed", "split_checksum"]].assign(score=scores, step=steps)
         self.scores = self._summary()
         self._ranks, self._legend = self._ranked()
@@ -93,7 +94,7 @@ class Comparison:
         return "\n\n".join(tables)
 
     def _repr_html_(self) -> str:
-        return "".join(f"<p>{escape(title)}</p>{table._repr_html_()}" for title, table in self._tables())
+        return "".join(html_lines(title) + table._repr_html_() for title, table in self._tables())
 
     def _summary(self) -> pd.DataFrame:
         keys = ["model", "dataset"]

@@ -88,6 +88,11 @@ def split_means(chosen: pd.DataFrame, *columns: str) -> pd.DataFrame:
     return runs.drop(later.index[later]).sort_index()
 
 
+def score_steps(runs: pd.DataFrame) -> list[float]:
+    """The points that one test example is worth in each of `runs`: the column `step` of `intervals`."""
+    return [100 / sum(tally["support"]) for tally in runs["test_tally"]]
+
+
 def with_one_split(runs: pd.DataFrame) -> list[str]:
     """The datasets on which all of `runs` share a split, so that only the seed varies."""
     splits = runs.groupby("dataset", sort=False)["split_checksum"].nunique()

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Mapping
-from html import escape
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from gnnlib import metrics
 from gnnlib.atomic import check_outputs
 from gnnlib.data.catalog import stand_in_note
-from gnnlib.display import counted, html_table, percent, text_table
+from gnnlib.display import counted, html_lines, html_table, percent, text_table
 from gnnlib.errors import InputError
 from gnnlib.papers.search import changes
 from gnnlib.runs.cells import CellRecords
@@ -234,10 +233,9 @@ class Fit:
         return "\n\n".join(["\n".join(self._sentences()), *map(text_table, self._tables()), *saved])
 
     def _repr_html_(self) -> str:
-        text = "<br>".join(map(escape, self._sentences()))
-        parts = [f"<p>{text}</p>", *map(html_table, self._tables())]
+        parts = [html_lines(*self._sentences()), *map(html_table, self._tables())]
         if self._saved:
-            parts += [f"<p>Saved to {escape(str(self._saved[0]))}:</p>", self._saved[1]._repr_html_()]
+            parts += [html_lines(f"Saved to {self._saved[0]}:"), self._saved[1]._repr_html_()]
         return "".join(parts)
 
 

@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import replace
-from html import escape
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,7 +12,7 @@ from torch.nn.parameter import is_lazy
 
 from gnnlib import metrics
 from gnnlib.data.new_graphs import read_new
-from gnnlib.display import counted, html_table, listed, percent, text_table
+from gnnlib.display import counted, html_lines, html_table, listed, percent, text_table
 from gnnlib.errors import InputError
 from gnnlib.models.registry import MODELS
 from gnnlib.runs.identity import ModelSpec, identify
@@ -173,7 +172,7 @@ class TrainedModel:
         return "\n".join([*self._sentences(), "", text_table(self._table())])
 
     def _repr_html_(self) -> str:
-        return f"<p>{'<br>'.join(map(escape, self._sentences()))}</p>{html_table(self._table())}"
+        return html_lines(*self._sentences()) + html_table(self._table())
 
 
 def load_model(path: str | Path, model: Any = None) -> TrainedModel:

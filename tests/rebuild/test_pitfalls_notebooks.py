@@ -213,3 +213,13 @@ def test_long_class_names_stay_apart_and_inside_the_figure_of_a_users_graph(coun
     assert len({label.get_text() for label in labels}) == count
     assert all(first.y0 >= second.y1 for first, second in itertools.pairwise(boxes))
     assert min(box.x0 for box in boxes) >= 0
+
+
+def test_equal_leads_on_a_users_small_graph_give_an_interval_with_a_width(execute, tmp_path):
+    y = np.arange(60) % 2
+    nodes, edges = tmp_path / "nodes.csv", tmp_path / "edges.csv"
+    pd.DataFrame({"id": range(60), "label": y, "size": 10 * y + np.linspace(0, 1, 60)}).to_csv(nodes)
+    pd.DataFrame({"source": range(58), "target": range(2, 60)}).to_csv(edges)
+    names = execute("beyond/your_graph", nodes=nodes, edges=edges, models="sage", runs=3, epochs=10)
+    (lead,) = names["over_trees"].itertuples()
+    assert lead.low < lead.difference == 0 < lead.high

@@ -1,5 +1,7 @@
 """Learning curves, callbacks, which run is kept, and the metric that selects it."""
 
+import re
+
 import pandas as pd
 import pytest
 import torch
@@ -114,3 +116,12 @@ def test_a_validation_set_of_one_class_has_no_auroc_to_select_by(tmp_path):
     assert result.selected_by == "macro_f1" and "not calibrated" in repr(result.trained())
     with pytest.raises(InputError, match="no example of the positive class"):
         result.trained().with_threshold(recall=0.5)
+
+
+def test_a_notebook_typesets_no_class_name_as_mathematics(tmp_path):
+    nodes, edges = tables()
+    prices = nodes["label"].map(dict(zip(nodes["label"].unique(), ["$5-$10", "$10-$20"], strict=False)))
+    result = fit("gcn", (nodes.assign(label=prices), edges), tmp_path, save=tmp_path / "$a$.safetensors")
+    parts = re.findall(r"<(?:p|table)\b([^>]*)>(.*?)</(?:p|table)>", result._repr_html_(), re.DOTALL)
+    with_dollars = [attributes for attributes, content in parts if "$" in content]
+    assert len(with_dollars) == 3 and all("mathjax_ignore" in attributes for attributes in with_dollars)
