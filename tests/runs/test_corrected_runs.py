@@ -14,7 +14,7 @@ from gnnlib.runs.collect import collect
 from gnnlib.runs.records import command
 from gnnlib.runs.spec import Cell, run_key
 from gnnlib.runs.store import Store
-from gnnstudy.papers.pitfalls import customary_metric
+from gnnstudy.papers.grids import customary_metric
 from gnnstudy.runs.export import run_table
 
 STORE = Path(__file__).parents[1] / "fixtures" / "release" / "corrected"

@@ -14,8 +14,16 @@ from gnnlib.runs.identity import model_entry
 from gnnlib.runs.spec import Cell
 from gnnstudy.papers import gapformer
 from gnnstudy.papers.gapformer import LARGER, SMALL, Variants, node_datasets, node_models, pick_variants
-from gnnstudy.papers.grids import Names, Plan, level_of, make_cell, pick_datasets, pick_models, within_splits
-from gnnstudy.papers.pitfalls import customary_metric
+from gnnstudy.papers.grids import (
+    Names,
+    Plan,
+    customary_metric,
+    level_of,
+    make_cell,
+    pick_datasets,
+    pick_models,
+    within_splits,
+)
 
 HETEROPHILIC = ("texas", "wisconsin", "cornell", "actor", "squirrel-filtered")
 HOMOPHILIC = ("cora", "citeseer")

@@ -25,7 +25,7 @@ def against_published(compared: pd.DataFrame, rivals: Sequence[str], graphs: Seq
     """How far Gapformer and its `rivals` lie from their published scores. `compared` is from `beside`."""
     gaps = compared[compared["dataset"].isin(graphs)].groupby("model")["difference"].mean()
     own, others = gaps.reindex(["gapformer"]).mean(), gaps.reindex(list(rivals)).mean()
-    return f"Gapformer scores {_from(own)} its paper, and its rivals {_from(others)} theirs"
+    return f"Gapformer scores {points_from(own)} its paper, and its rivals {points_from(others)} theirs"
 
 
 def pooling_worth(gains: Mapping[str, pd.DataFrame]) -> str:
@@ -38,5 +38,6 @@ def pooling_worth(gains: Mapping[str, pd.DataFrame]) -> str:
     )
 
 
-def _from(points: float) -> str:
+def points_from(points: float) -> str:
+    """A difference in words, such as "1.9 points below"."""
     return f"{abs(points):.1f} points {'below' if points < 0 else 'above'}"

@@ -13,7 +13,7 @@ from gnnlib.display import counted
 from gnnlib.errors import InputError, match_name
 from gnnlib.models.registry import MODELS, Settings
 from gnnlib.papers.recipes import recipe_settings
-from gnnlib.runs.identity import ClassName, identify, model_entry
+from gnnlib.runs.identity import ClassName, identify, locate, model_entry
 from gnnlib.runs.spec import Cell, Departure
 from gnnstudy.parameters import PROFILES
 
@@ -129,11 +129,7 @@ def _within_splits(cell: Cell) -> Cell:
 def _distinct_splits(cell: Cell) -> int:
     if cell.configs[0].get("graph_split") == "pitfalls-code":
         return 1
-    if cell.dataset in DATASETS:
-        return min(DATASETS[cell.dataset].fixed_splits or cell.runs, cell.runs)
-    from gnnlib.data.load import load_dataset
-
-    return min(load_dataset(cell.dataset).fixed_splits or cell.runs, cell.runs)
+    return min(_described(cell.dataset).fixed_splits or cell.runs, cell.runs)
 
 
 def outline(cells: Sequence[Cell]) -> pd.DataFrame:
@@ -192,14 +188,20 @@ def _expand(given: Sequence[Any] | None, default: Sequence[str]) -> list[Any]:
     return [name for each in given or ["default"] for name in (default if each == "default" else [each])]
 
 
-@cache
 def level_of(dataset: str) -> str:
-    """Whether a dataset labels each "node" or each "graph". A path has to be loaded to tell."""
-    if dataset in DATASETS:
-        return DATASETS[dataset].level
-    from gnnlib.data.load import load_dataset
+    """Whether a dataset labels each "node" or each "graph"."""
+    return _described(dataset).level
 
-    return load_dataset(dataset).level
+
+def customary_metric(dataset: str) -> str:
+    """What chooses the epoch and the configuration: AUROC for a binary task, otherwise accuracy."""
+    return _described(dataset).metric
+
+
+@cache
+def _described(dataset: str) -> Any:
+    """The catalog's `Info`. A path has to be loaded, and its dataset has the same attributes."""
+    return DATASETS.get(dataset) or locate(dataset).loaded
 
 
 def _order(value: Any) -> Any:

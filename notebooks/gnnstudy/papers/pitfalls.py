@@ -14,7 +14,15 @@ from gnnlib.models.architectures import OURS
 from gnnlib.models.registry import MODELS
 from gnnlib.papers.recipes import recipe_settings
 from gnnlib.runs.spec import Cell, Departure
-from gnnstudy.papers.grids import Plan, level_of, make_cell, pick_datasets, pick_models, within_splits
+from gnnstudy.papers.grids import (
+    Plan,
+    customary_metric,
+    level_of,
+    make_cell,
+    pick_datasets,
+    pick_models,
+    within_splits,
+)
 from gnnstudy.parameters import PROFILES
 
 MPNNS = ("gcn", "sage", "gat")
@@ -84,16 +92,6 @@ def agrees(printed: str, value: float) -> bool:
 
 def _decimals(printed: str) -> int:
     return len(printed.partition(".")[2])
-
-
-@cache
-def customary_metric(dataset: str) -> str:
-    """What chooses the epoch and the configuration: AUROC for a binary task, otherwise accuracy."""
-    if dataset in DATASETS:
-        return DATASETS[dataset].metric
-    from gnnlib.data.load import load_dataset
-
-    return load_dataset(dataset).metric
 
 
 def title(dataset: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from gnnstudy.papers.gapformer import APPROXIMATE, BASELINES, COVERED, GAPFORMERS
+from gnnstudy.papers.gapformer_scope import points_from
 from gnnstudy.papers.grids import LABELS
 from gnnstudy.report.claims import (
     BUT_SMALLER,
@@ -57,18 +58,14 @@ def _rerun(figures: Path) -> pd.DataFrame:
     return scores[scores["table"].str.startswith("Gapformer") & ~scores["model"].isin(APPROXIMATE)]
 
 
-def _points(difference: float) -> str:
-    return f"{abs(difference):.1f} points {'below' if difference < 0 else 'above'}"
-
-
 def _lead(main: pd.DataFrame, figures: Path) -> str:
     result, scores = outcome(_about(main, "Gapformer leads")), _rerun(figures)
     gaps = scores["ours"] - scores["published"]
     own, rivals = gaps[scores["model"] == "gapformer"].mean(), gaps[scores["model"].isin(BASELINES)].mean()
     cause = _cause(own, rivals) if result != REPRODUCES else ""
     return (
-        f"**Gapformer's lead {result}{cause}.** On average it scores {_points(own)} its paper, "
-        f"and the baselines {_points(rivals)} theirs."
+        f"**Gapformer's lead {result}{cause}.** On average it scores {points_from(own)} its paper, "
+        f"and the baselines {points_from(rivals)} theirs."
     )
 
 
@@ -111,7 +108,7 @@ def _architecture(figures: Path, notebooks: str) -> str:
     doubt = "; that gap may be noise" if (tests["finding"] == INCONCLUSIVE).any() else ""
     return (
         f"The paper's stated reference for that gain is [another architecture]({notebooks}{GAIN}.ipynb), "
-        f"which here averages {_points(-gains.mean())} Gapformer without pooling{scope}{doubt}."
+        f"which here averages {points_from(-gains.mean())} Gapformer without pooling{scope}{doubt}."
     )
 
 
@@ -122,7 +119,7 @@ def _pitfalls(main: pd.DataFrame) -> list[str]:
     if all(outcome(claims) == REPRODUCES for claims in causes):
         accuracy, f1 = (claims["estimate"].item() for claims in causes)
         why = (
-            f"Accuracy lies {_points(accuracy)} balanced accuracy, because models miss rare classes: "
+            f"Accuracy lies {points_from(accuracy)} balanced accuracy, because models miss rare classes: "
             f"the smallest class's F1 is {f1:.0f} points below the largest's."
         )
     return [
