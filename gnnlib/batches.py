@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,7 +11,14 @@ from gnnlib.draws import Draws
 from gnnlib.graph import Graph
 from gnnlib.sparse import Features
 
-Batch = tuple[Any, Graph, Tensor, Tensor]  # features, their graph, the rows that are scored, their labels
+
+class Batch(NamedTuple):
+    """What one step learns from: the `labels` of some `rows` of the model's output on `x` and `graph`."""
+
+    x: Any  # the features, or what `Model.begin` has made of them
+    graph: Graph
+    rows: Tensor
+    labels: Tensor
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ class WholeGraph:
         model.prepare(self.x, self.graph, self.rows["train"], self.labels, self.rows["val"])
 
     def training(self, draws: Draws) -> Iterator[Batch]:
-        yield self.start, self.graph, self.rows["train"], self.labels
+        yield Batch(self.start, self.graph, self.rows["train"], self.labels)
 
     def predictor(self, model: Any) -> Callable[[str], Tensor]:
         # This keeps its gradients: the next step has the same weights, and goes on from it.
@@ -64,7 +71,7 @@ class GraphBatches:
         shuffled = self.task.train[torch.randperm(len(self.task.train), generator=draws.generator)]
         for graphs in shuffled.split(self.size):
             rows = torch.arange(len(graphs), device=self.device)
-            yield *self._batch(graphs), rows, self.task.y[graphs].to(self.device)
+            yield Batch(*self._batch(graphs), rows, self.task.y[graphs].to(self.device))
 
     def predictor(self, model: Any) -> Callable[[str], Tensor]:
         def predict(part: str) -> Tensor:

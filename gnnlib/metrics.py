@@ -1,10 +1,11 @@
 """Predictions in, scores out: the metrics of "Unpacking Evaluation Pitfalls on Standard GNN Benchmarks".
 
-That paper finds that these benchmarks' classes are imbalanced, so the customary accuracy and AUROC can hide
-failure on the rare ones, and models that tie on them can differ widely. It asks for balanced accuracy, AUPRC
-and each class's F1 beside them. `selection.py` has its last point. Macro F1, MCC and calibration are ours.
+That paper finds that benchmarks such as ogbn-arxiv and ogbg-molhiv have imbalanced classes. So the customary
+accuracy and AUROC can hide failure on the rare ones, and models that tie on them can differ widely. It asks
+for balanced accuracy, AUPRC and each class's F1 beside them, and shows that choosing the epoch and the model
+by such a metric raises its test score. Macro F1, MCC and calibration are our additions.
 
-Every score comes from a tally: three counts per class and, for a binary task, two ranking scores. A tally is
+The five METRICS come from a tally: three counts per class and, for a binary task, two ranking scores. That is
 cheap enough to take at every epoch and small enough to keep in a record. An undefined score is None.
 
 >>> y, margin = np.array([0, 0, 0, 1]), np.array([-4.0, -3.0, -2.0, -1.0])

@@ -9,10 +9,12 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy,
 
 from gnnlib import metrics
 
+Loss = Callable[[Tensor, Tensor], Tensor]  # of logits and their labels
+
 STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)  # from the likeliest class, to all classes taken as equally common
 
 
-def class_loss(kind: str, counts: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+def class_loss(kind: str, counts: Tensor) -> Loss:
     """Cross-entropy: plain, weighted by inverse class share, or balanced softmax (Ren et al., 2020).
 
     A class with no training example counts as having one. `binary` asks of each logit whether its class is

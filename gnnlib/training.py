@@ -1,5 +1,8 @@
 """The one training loop. An epoch is a step, an evaluation, and an update of the best epochs so far.
 
+No run stops early. For every metric it keeps the test scores of the epoch at which that metric peaked on
+validation data, so a table may choose its metric afterwards. Of equal epochs the first counts by default.
+
 Start at `Trainer.epoch`. The papers differ only in their settings, which are in `papers/recipes.py`.
 """
 
@@ -31,7 +34,7 @@ FIRST_LOSSES = 5  # a record keeps these, and `gnnlib verify` compares them
 class Outcome:
     """A finished run. `selected` and `logits` are by the metric that chose the epoch."""
 
-    losses: list[float]
+    losses: list[float]  # of the first epochs
     selected: dict[str, dict[str, Any]]
     logits: dict[str, np.ndarray]
     seconds: float
@@ -70,7 +73,7 @@ class Trainer:
         self.losses: list[float] = []
 
         torch.manual_seed(seed)
-        self.model, self.draws = make_model().to(device), Draws()
+        self.model, self.draws = make_model().to(device), Draws()  # the source of a step's random numbers
         self.started = time.perf_counter()
         if settings["feature_scaling"] == "quantile":
             task = replace(task, x=scaled(task.x, fit_scaling(task.x)))
@@ -82,7 +85,7 @@ class Trainer:
         else:
             self.data = GraphBatches(task, settings["batch_size"], device)
         counts = task.y[task.train].bincount(minlength=task.n_classes)
-        self.loss = class_loss(settings["loss"], counts.to(device))
+        self.criterion = class_loss(settings["loss"], counts.to(device))
         self.optimizer = (torch.optim.AdamW if settings["optimizer"] == "adamw" else torch.optim.Adam)(
             self.model.parameter_groups(),
             lr=settings["lr"],
@@ -113,11 +116,11 @@ class Trainer:
         losses = []
         with draws:
             for batch in batches:
-                for loss in self.model.losses(*batch, self.loss, self.epochs_done / self.settings["epochs"]):
-                    self.optimizer.zero_grad()
-                    loss.backward()
-                    self.optimizer.step()
-                    losses.append(loss.detach())
+                loss = self.model.loss(batch, self.criterion, self.epochs_done / self.settings["epochs"])
+                self.optimizer.zero_grad()
+                loss.backward()
+                self.optimizer.step()
+                losses.append(loss.detach())
         return torch.stack(losses).mean()
 
     def predict(self) -> Logits:

@@ -45,7 +45,8 @@ class Gapformer(Model):
         clusters, rings: "mean" and "max" give one token, or one for each of a graph's `clusters`, and
             with `rings` one for each distance within a ball.
         hops: The radius of a node's ball.
-        encoding, encoding_size: The kind of PE ("laplacian", "random-walk" or "none"), and its columns.
+        encoding, encoding_size: PE, the positional encoding ("laplacian", "random-walk" or "none"), and its
+            columns.
         layer_norm, residual, feed_forward: Whether Eqs. 10 and 11 have these parts.
         post_norm: Whether to normalise after the residual is added, as the paper's text has it.
         readout: "none", or "mean" or "add" for a row of logits for each graph.
@@ -239,6 +240,7 @@ class Join(nn.Module):
     ) -> None:
         super().__init__()
         norm, self.residual = "layer" if layer_norm else "none", residual
+        # `Finish(z, residual)` is residual + Drop(norm(z)).
         self.inside = ops.Finish(width, norm="none" if post_norm else norm, dropout=dropout)
         self.outside = ops.Finish(width, norm=norm) if post_norm else None
 

@@ -1,7 +1,8 @@
 """Gapformer's attention to pooled keys and values (Eqs. 5 to 7 and 12 to 15).
 
-Every pooling works on sets of nodes, the rows of a `Pattern`: whole graphs for global pooling, and each
-node's k-hop ball for local pooling. It turns each set into a few tokens.
+Every pooling turns sets of nodes into a few tokens each: whole graphs for global pooling, and each node's
+k-hop ball for local pooling. The sets are the rows of a `Pattern`, a sparse matrix without values.
+`graph.derived` computes such structure once for a graph, and `take` keeps some rows.
 """
 
 from typing import NamedTuple
@@ -56,7 +57,7 @@ class PooledAttention(nn.Module):
         keys, values, table = tokens
         if self.local or graph.n_graphs > 1:
             pattern = Pattern.from_table(table if self.local else table[take(graph.batch, rows)], len(keys))
-        elif compiled(q):  # on one graph the table is the same in every pass
+        elif compiled(q):  # for the CPU's kernels; on one graph the table is the same in every pass
             name = "tokens for", len(q), len(keys), *table[0].tolist()
             pattern = graph.derived(name, lambda: Pattern.from_table(table.expand(len(q), -1), len(keys)))
         else:

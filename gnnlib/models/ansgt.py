@@ -1,6 +1,5 @@
 """A transformer over sampled nodes, whose sampler is a bandit."""
 
-from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -11,9 +10,11 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
 from gnnlib import ops
+from gnnlib.batches import Batch
 from gnnlib.graph import Graph
 from gnnlib.models import blocks
 from gnnlib.models.base import Model
+from gnnlib.rebalancing import Loss
 from gnnlib.sparse import Features, Sparse
 
 HEURISTICS = ("pagerank", "one_hop", "two_hops", "features")
@@ -93,20 +94,13 @@ class ANSGT(Model):
         votes = torch.cat([self._read(table, part, graph)[0] for part in parts]).log_softmax(1)
         return votes.unflatten(0, (-1, self.sequences)).logsumexp(1) - float(np.log(self.sequences))
 
-    def losses(
-        self,
-        x: Features,
-        graph: Graph,
-        rows: Tensor,
-        labels: Tensor,
-        loss: Callable[..., Tensor],
-        progress: float,
-    ) -> Iterator[Tensor]:
+    def loss(self, batch: Batch, criterion: Loss, progress: float) -> Tensor:
+        x, graph, rows, labels = batch
         self._epoch += 1
         if (due := int(progress / self.period + 1e-9)) > self._round:
             self._round = due
             self.adapt(x, graph, rows if self.val is None else self.val)
-        yield loss(self(x, graph, rows), labels)
+        return criterion(self(x, graph, rows), labels)
 
     @torch.no_grad()
     def adapt(self, x: Features, graph: Graph, nodes: Tensor) -> None:

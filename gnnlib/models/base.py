@@ -1,7 +1,7 @@
 """What the trainer may ask of a model, and how one is built from its registry entry."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple, Self
@@ -10,10 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from gnnlib import ops
+from gnnlib.batches import Batch
 from gnnlib.draws import draw
 from gnnlib.graph import Graph, average
 from gnnlib.models.architectures import Architecture
 from gnnlib.models.registry import Entry, Settings
+from gnnlib.rebalancing import Loss
 from gnnlib.sparse import Features, Sparse
 
 
@@ -69,18 +71,10 @@ class Model(nn.Module):
             return partial(self, x, graph)
         return partial(self(x, graph).index_select, 0)
 
-    def losses(
-        self,
-        x: Features,
-        graph: Graph,
-        rows: Tensor,
-        labels: Tensor,
-        loss: Callable[..., Tensor],
-        progress: float,
-    ) -> Iterator[Tensor]:
-        """A loss for each optimiser step on this graph or batch. `progress` is the share of epochs done."""
-        logits = self.predictor(x, graph)(rows)
-        yield loss(logits, labels) + self.penalty
+    def loss(self, batch: Batch, criterion: Loss, progress: float) -> Tensor:
+        """What a step minimises. `progress` is the share of epochs done, for a model with a schedule."""
+        logits = self.predictor(batch.x, batch.graph)(batch.rows)
+        return criterion(logits, batch.labels) + self.penalty
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": list(self.parameters())}]

@@ -1,15 +1,15 @@
 """The baseline for a graph network to beat: boosted trees on the features and their neighbours' means."""
 
-from collections.abc import Callable, Iterator
-
 import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from gnnlib import ops
+from gnnlib.batches import Batch
 from gnnlib.graph import Graph
 from gnnlib.models.base import Model, read_out
+from gnnlib.rebalancing import Loss
 from gnnlib.sparse import Features, Sparse
 
 UNSEEN = -30.0  # the logit of a class that has no training example
@@ -48,15 +48,7 @@ class BoostedTrees(Model):
         self._stages = self.trees.staged_decision_function(table.cpu().numpy())
         self._logits = table.new_full((len(table), self.n_classes), UNSEEN)
 
-    def losses(
-        self,
-        x: Features,
-        graph: Graph,
-        rows: Tensor,
-        labels: Tensor,
-        loss: Callable[..., Tensor],
-        progress: float,
-    ) -> Iterator[Tensor]:
+    def loss(self, batch: Batch, criterion: Loss, progress: float) -> Tensor:
         """Add the next round. Its loss is only recorded, since there is no weight to update."""
         with _THREADS.limit(limits=torch.get_num_threads(), user_api="openmp"):
             stage = torch.from_numpy(next(self._stages)).to(self._logits)
@@ -64,7 +56,7 @@ class BoostedTrees(Model):
             stage = torch.stack([torch.zeros_like(stage), stage], dim=1)
         self._logits[:, self.trees.classes_] = stage[:, : len(self.trees.classes_)]
         self.rounds += 1
-        yield loss(self._logits[rows], labels).requires_grad_()
+        return criterion(self._logits[batch.rows], batch.labels).requires_grad_()
 
     def forward(self, x: Features, graph: Graph) -> Tensor:
         """The logits of the graph that it was prepared with."""

@@ -1,15 +1,15 @@
 """A baseline with no weights and no features: training labels, spread along the edges."""
 
-from collections.abc import Callable, Iterator
-
 import torch
 from torch import Tensor
 
 from gnnlib import ops
+from gnnlib.batches import Batch
 from gnnlib.errors import InputError
 from gnnlib.graph import Graph
 from gnnlib.models.base import Model, take
 from gnnlib.models.heterophily import ring
+from gnnlib.rebalancing import Loss
 from gnnlib.sparse import Features
 
 ALPHAS = (0.2, 0.5, 0.7, 0.9, 0.99)
@@ -63,18 +63,10 @@ class LabelPropagation(Model):
     def restore(self, state: dict[str, Tensor], x: Features, graph: Graph, is_training_graph: bool) -> None:
         self.prepare(x, graph, state["nodes"], state["labels"], val=torch.empty(0))
 
-    def losses(
-        self,
-        x: Features,
-        graph: Graph,
-        rows: Tensor,
-        labels: Tensor,
-        loss: Callable[..., Tensor],
-        progress: float,
-    ) -> Iterator[Tensor]:
+    def loss(self, batch: Batch, criterion: Loss, progress: float) -> Tensor:
         """Move on to the next candidate. Its loss is only recorded, since there is no weight to update."""
         self.tried += 1
-        yield loss(self(x, graph, rows), labels).requires_grad_()
+        return criterion(self(batch.x, batch.graph, batch.rows), batch.labels).requires_grad_()
 
     def forward(self, x: Features, graph: Graph, rows: Tensor | None = None) -> Tensor:
         z = self._spread(graph, *self.candidate)

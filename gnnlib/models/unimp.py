@@ -1,14 +1,14 @@
 """A transformer over neighbours that passes training labels along with features."""
 
-from collections.abc import Callable, Iterator
-
 import torch
 from torch import Tensor, nn
 
 from gnnlib import ops
+from gnnlib.batches import Batch
 from gnnlib.draws import draw
 from gnnlib.graph import Graph
 from gnnlib.models.base import Model
+from gnnlib.rebalancing import Loss
 from gnnlib.sparse import Features
 
 
@@ -73,22 +73,15 @@ class UniMP(Model):
             h = finish(layer(h, graph))
         return self.head(h, graph)
 
-    def losses(
-        self,
-        x: Features,
-        graph: Graph,
-        rows: Tensor,
-        labels: Tensor,
-        loss: Callable[..., Tensor],
-        progress: float,
-    ) -> Iterator[Tensor]:
+    def loss(self, batch: Batch, criterion: Loss, progress: float) -> Tensor:
+        x, graph, rows, labels = batch
         order = draw(
             lambda generator: torch.randperm(len(rows), generator=generator, device="cpu"), rows.device
         )
         count = int(self.label_rate * len(rows))
         shown, hidden = order[:count], order[count:]
         logits = self(x, graph, (rows[shown], labels[shown]))
-        yield loss(logits.index_select(0, rows[hidden]), labels[hidden])
+        return criterion(logits.index_select(0, rows[hidden]), labels[hidden])
 
 
 class GatedAttention(nn.Module):

@@ -11,6 +11,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy,
 from torch.testing import assert_close
 
 from gnnlib import ops
+from gnnlib.batches import Batch
 from gnnlib.graph import Graph
 from gnnlib.models import gat_variants
 from gnnlib.models.base import build
@@ -129,7 +130,7 @@ def test_supergat_trains_every_layer_to_predict_edges(graph, x, negatives):
         "supergat", dropout=0, input_dropout=0, attention_dropout=0, edge_sample=1, edge_loss=3
     ).train()
     rows, labels, edges = torch.arange(N), torch.arange(N) % CLASSES, graph.looped
-    (actual,) = model.losses(x, graph, rows, labels, cross_entropy, 0)
+    actual = model.loss(Batch(x, graph, rows, labels), cross_entropy, 0)
 
     model.eval()
     expected, (first,) = cross_entropy(model(x, graph), labels), model.layers

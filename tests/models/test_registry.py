@@ -15,6 +15,7 @@ from torch.testing import assert_close
 
 import gnnlib
 from gnnlib import metrics
+from gnnlib.batches import Batch
 from gnnlib.data.load import load_dataset
 from gnnlib.graph import Graph
 from gnnlib.models.registry import MODELS
@@ -112,7 +113,7 @@ def test_an_isolated_node_leaves_all_finite(case, edges):
     rows = torch.arange(len(y))
     task = Task(torch.linspace(0, 1, 20).view(4, 5) ** 2, graph, y, 2, rows, rows, rows, level)
     model = trainer_of(case, task).model
-    loss = next(model.losses(task.x, graph, rows, y, cross_entropy, 0.0))
+    loss = model.loss(Batch(task.x, graph, rows, y), cross_entropy, 0.0)
     loss.backward()
     assert loss.isfinite()
     assert model.eval()(task.x, graph).isfinite().all()

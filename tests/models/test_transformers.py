@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy, gelu, layer_norm, normalize
 from torch.testing import assert_close
 
+from gnnlib.batches import Batch
 from gnnlib.errors import InputError
 from gnnlib.graph import Graph
 from gnnlib.models import ansgt, det, laplacian_transformers
@@ -242,8 +243,8 @@ def test_unimp_never_scores_a_node_on_a_label_that_it_was_shown(graph, x):
     def scored_logits(labels, seed=0):
         torch.manual_seed(seed)
         model.prepare(x, graph, rows, labels, rows + 14)
-        return next(
-            model.losses(x, graph, rows, labels, lambda logits, y: torch.cat([logits, y[:, None]], 1), 0)
+        return model.loss(
+            Batch(x, graph, rows, labels), lambda logits, y: torch.cat([logits, y[:, None]], 1), 0
         )
 
     before, shown, scored = scored_logits(labels), set(), set()
@@ -373,7 +374,7 @@ def test_ans_gt_bandit_follows_its_reward_once_a_period(graph, x):
         reward += (q / q.mean(0)) @ read_sequence(model, graph, x, tokens)[1].detach() / len(val)
     draws, shares = [], []
     for epoch in range(12):
-        next(model.losses(x, graph, rows, rows % 3, cross_entropy, epoch / 12))
+        model.loss(Batch(x, graph, rows, rows % 3), cross_entropy, epoch / 12)
         draws.append(sampler.drawn)
         shares.append(torch.tensor(list(model.notes().values())).double())
     assert [epoch for epoch in range(1, 12) if not torch.equal(draws[epoch], draws[epoch - 1])] == [3, 6, 9]
