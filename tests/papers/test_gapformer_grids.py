@@ -5,6 +5,7 @@ import pytest
 
 from gnnlib.errors import InputError
 from gnnstudy.papers import beyond, gapformer
+from gnnstudy.papers.gapformer_scope import settings_tried
 from gnnstudy.papers.grids import OVERLAP, outline
 
 
@@ -140,6 +141,28 @@ def test_the_study_of_the_gain_trains_the_tables_four_candidates_and_three_contr
         candidates = [(settings["hidden"], settings["lr"]) for settings in cell.configs]
         assert candidates == [(64, 0.001), (64, 0.01), (128, 0.005), (256, 0.0025)]
         assert (cell.runs, cell.splits) == (50 if cell.dataset in gapformer.SMALL else 10, 10)
+
+
+def test_the_two_recipes_and_the_best_shots_default_have_one_rate(monkeypatch):
+    monkeypatch.setattr(gapformer, "FINISHED", {"four candidates": ("texas",)})
+    names = {"models": ["gapformer"], "datasets": ["texas"]}
+    assert len({settings["lr"] for settings in one(gapformer.table3, "gapformer", "texas").configs}) == 4
+    for cell in [*beyond.both_recipes(**names), beyond.best_shot(**names)[0]]:
+        assert {settings["lr"] for settings in cell.configs} == {0.01}
+
+
+@pytest.mark.parametrize(
+    ("searched", "sentence"),
+    [
+        ([], "Gapformer ran at one learning rate, 0.01. It had one width on Cora, Photo."),
+        (["cora"], "(on some graphs) and no baseline's, which favours the paper. It had one rate and one"),
+        (["cora", "photo"], "We searched Gapformer's learning rate and no baseline's"),
+    ],
+)
+def test_a_caveat_says_where_the_rate_was_searched(searched, sentence):
+    rows = [(name, 64, 0.01) for name in ("cora", "photo")] + [(name, 128, 0.005) for name in searched]
+    runs = pd.DataFrame(rows, columns=["dataset", "hidden", "lr"]).assign(model="gapformer")
+    assert sentence in settings_tried(runs)
 
 
 def test_each_habit_changes_one_setting():

@@ -128,3 +128,11 @@ def test_a_gap_between_the_architectures_is_doubted_while_its_test_is_inconclusi
     test = judged("Without pooling, Gapformer's layer leads GT on heterophilic graphs", low, 8 - low)
     (figures / "beyond/where_the_gain_comes_from_claims.csv").write_text(to_csv(claim_table([test])))
     assert ("that gap may be noise" in story(figures, "")) == doubted
+
+
+def test_the_doubt_names_the_only_kind_of_graph_on_which_it_holds(tmp_path):
+    figures = save(tmp_path, architecture={"texas": 4})
+    start, lows = "Without pooling, Gapformer's layer leads GT on", {"homophilic": 1, "heterophilic": -1}
+    tests = claim_table(judged(f"{start} {kind} graphs", low, 8) for kind, low in lows.items())
+    (figures / "beyond/where_the_gain_comes_from_claims.csv").write_text(to_csv(tests))
+    assert "; on heterophilic graphs that gap may be noise." in story(figures, "")

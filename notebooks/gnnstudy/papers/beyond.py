@@ -154,7 +154,7 @@ def best_shot(
 ) -> list[Cell]:
     """A longer search that also covers the pooling, and the same budget without pooling.
 
-    The variant "default" is the same model's cell of Table 2 or 3.
+    The variant "default" is the same model at its default rate, with the widths of Table 2 or 3.
     A larger graph tries only the best few trials, so it has a cell once `store` holds the searches on Cora
     and Citeseer.
     """
@@ -174,7 +174,7 @@ def best_shot(
         larger = [dataset for dataset in graphs if dataset in LARGER]
         if larger and (few := _best_few([search(dataset) for dataset in HOMOPHILIC], store)):
             cells += [cell(model, dataset, Plan(3), few) for dataset in larger]
-    table = partial(gapformer.table2, profile, **options)
+    table = partial(gapformer.table2, profile, one_rate=True, **options)
     defaults = [table(datasets=[cell.dataset], models=[cell.model], runs=cell.runs)[0] for cell in cells]
     return within_splits([*(replace(cell, variant="default") for cell in defaults), *cells])
 
@@ -190,8 +190,11 @@ def _best_few(searches: Sequence[Cell], store: str | Path | None) -> list[int]:
 
 
 def both_recipes(profile: str = "laptop", **options: Any) -> list[Cell]:
-    """The cells of Tables 2 and 3 under each of Gapformer's two recipes, which is the cell's variant."""
-    table = partial(gapformer.accuracy_table, EXPLAINED, EXPLAINED_ON, profile, **options)
+    """The cells of Tables 2 and 3 under each of Gapformer's two recipes, which is the cell's variant.
+
+    No rate is searched, since only one recipe's would be.
+    """
+    table = partial(gapformer.accuracy_table, EXPLAINED, EXPLAINED_ON, profile, one_rate=True, **options)
     return [cell for recipe in gapformer.RECIPES for cell in table(recipe=recipe, variant=recipe)]
 
 

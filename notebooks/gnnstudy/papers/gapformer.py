@@ -104,7 +104,7 @@ STAGES = {
     ],
 }
 # The graphs on which the tables show each stage. One is added only with all its runs, so no cell is partial.
-FINISHED: dict[str, Sequence[str]] = {}
+FINISHED: dict[str, Sequence[str]] = {"four candidates": ("cornell", "texas", "wisconsin", "cora")}
 
 # Figures 5 to 7, as variant -> (model, settings). The default model is in each, and is trained once.
 Variants = Mapping[str, tuple[str, Mapping[str, Any]]]
@@ -161,15 +161,22 @@ def accuracy_table(
     datasets: Names = None,
     models: Names = None,
     recipe: str = "gapformer",
+    one_rate: bool = False,
     **options: Any,
 ) -> list[Cell]:
-    """A cell for each model and dataset, with the plan that Tables 2 and 3 give it."""
+    """A cell for each model and dataset, with the plan that Tables 2 and 3 give it.
+
+    With `one_rate`, Gapformer keeps its default learning rate, as the baselines do.
+    """
+    stages = {
+        name: graphs for name, graphs in FINISHED.items() if not (one_rate and name == "four candidates")
+    }
     recipe = match_name(recipe, RECIPES, "recipe for this paper")
     # Unless they are asked for, these models are only on some graphs.
-    only_on = dict.fromkeys(FULL_ATTENTION, WEBKB) | {"gt-sparse": tuple(FINISHED.get("four candidates", ()))}
+    only_on = dict.fromkeys(FULL_ATTENTION, WEBKB) | {"gt-sparse": tuple(stages.get("four candidates", ()))}
     asked_for, cells = pick_models(models, ()), []
     for model, dataset in product(node_models(models, own_models), node_datasets(datasets, own_datasets)):
-        finished = [row for name, graphs in FINISHED.items() if dataset in graphs for row in STAGES[name]]
+        finished = [row for name, graphs in stages.items() if dataset in graphs for row in STAGES[name]]
         plan = plan_of(finished + LAPTOP if recipe == "gapformer" else NORMALISED, model, dataset)
         if model in asked_for or dataset in only_on.get(model, [dataset]):
             cells.append(table_cell(model, dataset, plan, recipe, profile=profile, **options))

@@ -12,13 +12,15 @@ def settings_tried(runs: pd.DataFrame) -> str:
     own = runs[runs["model"] == "gapformer"]
     if own.empty:
         return ""
-    if own["lr"].nunique() > 1:
-        rate = "Gapformer's learning rate was searched and the baselines' was not, which favours the paper."
-    else:
+    tried = own.groupby("dataset", sort=False)[["lr", "hidden"]].nunique().rename(LABELS)
+    searched, narrow = tried.index[tried["lr"] > 1], tried.index[tried["hidden"] == 1]
+    if searched.empty:
         rate = f"Gapformer ran at one learning rate, {own['lr'].iloc[0]:g}."
-    widths = own.groupby("dataset", sort=False)["hidden"].nunique()
-    narrow = ", ".join(LABELS.get(name, name) for name in widths.index[widths == 1])
-    return f"{rate} It had one width on {narrow}." if narrow else rate
+    else:
+        where = " (on some graphs)" if len(searched) < len(tried) else ""
+        rate = f"We searched Gapformer's learning rate{where} and no baseline's, which favours the paper."
+    what = "one width" if searched.empty else "one rate and one width"
+    return f"{rate} It had {what} on {', '.join(narrow)}." if len(narrow) else rate
 
 
 def against_published(compared: pd.DataFrame, rivals: Sequence[str], graphs: Sequence[str]) -> str:

@@ -105,7 +105,9 @@ def _architecture(figures: Path, notebooks: str) -> str:
         return ""
     scope = f" on the {len(gains)} of {len(COVERED)} graphs finished" if len(gains) < len(COVERED) else ""
     tests = _about(gather(figures), "Without pooling, Gapformer's layer leads GT")
-    doubt = "; that gap may be noise" if (tests["finding"] == INCONCLUSIVE).any() else ""
+    undecided = tests.loc[tests["finding"] == INCONCLUSIVE, "claim"]
+    where = " " + undecided.item().partition("GT ")[2] if len(undecided) == 1 < len(tests) else ""
+    doubt = f";{where} that gap may be noise" if len(undecided) else ""
     return (
         f"The paper's stated reference for that gain is [another architecture]({notebooks}{GAIN}.ipynb), "
         f"which here averages {points_from(-gains.mean())} Gapformer without pooling{scope}{doubt}."
@@ -136,7 +138,7 @@ def main_claims(figures: Path, notebooks: str) -> str:
     rows = [["Claim", "Published", "Ours", "Finding"]]
     for row in gather(figures).query("main").to_dict("records"):
         marks = ["†"] if when_fixed(row) == "after" else []
-        marks += [str(notes.setdefault(note, len(notes) + 1)) for note in _caveats(row["caveat"])]
+        marks += map(str, sorted(notes.setdefault(note, len(notes) + 1) for note in _caveats(row["caveat"])))
         finding = f"**{row['finding']}**" + (f"<sup>{','.join(marks)}</sup>" if marks else "")
         rows.append([linked(row, notebooks), *map(markdown_text, _effects(row)), finding])
     listed = [f"<sup>{number}</sup>{markdown_text(note)}" for note, number in notes.items()]
