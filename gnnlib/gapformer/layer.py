@@ -176,7 +176,7 @@ class GapformerConv(MessagePassing):
         source, target = edge_index[0], edge_index[1]
         proper = (source != target).to(k.dtype)  # a GCN gives each node one self-loop of its own
         scale = (1 + scatter(proper, target.long(), 0, k.size(0))).rsqrt()[:, None]
-        own = scale * self.scorer(k.to(self.scorer.weight.dtype))
+        own = scale * self.scorer(k.to(self.scorer.weight.dtype))  # unlike in PyG's GCN, the bias spreads too
         score = scale * (own + self.spread(own, edge_index, proper))
         kept = top(score[:, 0], sets, self.tokens)
         gate = score[kept].tanh()
