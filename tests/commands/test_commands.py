@@ -316,7 +316,7 @@ def test_the_committed_records_fill_every_cell_that_the_readme_does_not_excuse()
 
     def is_in_an_unfinished_grid(cell):
         return (
-            cell["notebook"] == "beyond/where_the_gain_comes_from"
+            (cell["notebook"] == "beyond/where_the_gain_comes_from" and cell["dataset"] in gapformer.LARGER)
             or cell["variant"] in ("scaled features", "directed edges", "whole recipe")
             or (cell["dataset"] == "amazon-ratings-partial" and cell["model"] not in ("gcn", "sage", "gat"))
         )

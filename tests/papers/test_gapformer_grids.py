@@ -155,8 +155,8 @@ def test_the_two_recipes_and_the_best_shots_default_have_one_rate(monkeypatch):
     ("searched", "sentence"),
     [
         ([], "Gapformer ran at one learning rate, 0.01. It had one width on Cora, Photo."),
-        (["cora"], "(on some graphs) and no baseline's, which favours the paper. It had one rate and one"),
-        (["cora", "photo"], "We searched Gapformer's learning rate and no baseline's"),
+        (["cora"], "(on some graphs), which favours the paper. It had one rate and one"),
+        (["cora", "photo"], "Only Gapformer's learning rate was searched, which favours the paper."),
     ],
 )
 def test_a_caveat_says_where_the_rate_was_searched(searched, sentence):

@@ -136,3 +136,7 @@ def test_the_doubt_names_the_only_kind_of_graph_on_which_it_holds(tmp_path):
     tests = claim_table(judged(f"{start} {kind} graphs", low, 8) for kind, low in lows.items())
     (figures / "beyond/where_the_gain_comes_from_claims.csv").write_text(to_csv(tests))
     assert "; on heterophilic graphs that gap may be noise." in story(figures, "")
+
+
+def test_a_bound_just_below_zero_keeps_its_sign_on_the_front_page(tmp_path):
+    assert "\\[-0.0, +0.4\\]" in main_claims(save(tmp_path, lead=(-0.02, 0.4)), "")

@@ -104,7 +104,7 @@ STAGES = {
     ],
 }
 # The graphs on which the tables show each stage. One is added only with all its runs, so no cell is partial.
-FINISHED: dict[str, Sequence[str]] = {"four candidates": ("cornell", "texas", "wisconsin", "cora")}
+FINISHED: dict[str, Sequence[str]] = {"four candidates": (*SMALL, "actor")}
 
 # Figures 5 to 7, as variant -> (model, settings). The default model is in each, and is trained once.
 Variants = Mapping[str, tuple[str, Mapping[str, Any]]]
@@ -289,7 +289,7 @@ def with_printed(
         ahead, behind = (graphs.reindex(columns=side).mean(axis=1) for side in (list(first), rivals))
         # A graph without a printed score would be in our mean and not in the paper's range.
         ranges.append(((ahead - behind).min(skipna=False), (ahead - behind).max(skipna=False)))
-    return table.join(pd.DataFrame(ranges, table.index, ["paper_low", "paper_high"], float))
+    return table.join(pd.DataFrame(ranges, table.index, ["paper_low", "paper_high"], float).round(10))
 
 
 def pooling_gap(compared: pd.DataFrame) -> str:

@@ -18,7 +18,7 @@ def settings_tried(runs: pd.DataFrame) -> str:
         rate = f"Gapformer ran at one learning rate, {own['lr'].iloc[0]:g}."
     else:
         where = " (on some graphs)" if len(searched) < len(tried) else ""
-        rate = f"We searched Gapformer's learning rate{where} and no baseline's, which favours the paper."
+        rate = f"Only Gapformer's learning rate was searched{where}, which favours the paper."
     what = "one width" if searched.empty else "one rate and one width"
     return f"{rate} It had {what} on {', '.join(narrow)}." if len(narrow) else rate
 

@@ -161,10 +161,11 @@ def _effects(row: Mapping[Any, Any]) -> tuple[str, str]:
     form = "+z.1f" if row["unit"] == "points" else ".2f"
     unit = "" if row["unit"] == "points" else f"{row['unit']} "
     ends = dict.fromkeys(format(row[end], form) for end in ("paper_low", "paper_high") if pd.notna(row[end]))
-    estimate, low, high = (format(row[name], form) for name in ("estimate", "low", "high"))
+    # A bound that rounds to zero keeps its sign, since that decides the finding.
+    low, high = (format(row[name], form.replace("z", "")) for name in ("low", "high"))
     # The paper may have figures for only some of our datasets, and the size is then judged on those.
     like = f" (ours on its data: {row['like_estimate']:{form}})" if pd.notna(row["like_estimate"]) else ""
-    return "…".join(ends) + like, f"{unit}{estimate} [{low}, {high}]"
+    return "…".join(ends) + like, f"{unit}{row['estimate']:{form}} [{low}, {high}]"
 
 
 def unfinished(figures: Path) -> str:
