@@ -314,9 +314,11 @@ def test_the_committed_records_fill_every_cell_that_the_readme_does_not_excuse()
     refused = [cell for cell in empty if cell["state"] in ("over-budget", "out-of-memory")]
     assert {(cell["model"], cell["dataset"]) for cell in refused} == too_costly
 
+    unsearched = {*gapformer.COVERED} - {*gapformer.FINISHED["four candidates"]}
+
     def is_in_an_unfinished_grid(cell):
         return (
-            (cell["notebook"] == "beyond/where_the_gain_comes_from" and cell["dataset"] in gapformer.LARGER)
+            (cell["notebook"] == "beyond/where_the_gain_comes_from" and cell["dataset"] in unsearched)
             or cell["variant"] in ("scaled features", "directed edges", "whole recipe")
             or (cell["dataset"] == "amazon-ratings-partial" and cell["model"] not in ("gcn", "sage", "gat"))
         )

@@ -155,7 +155,7 @@ def test_the_two_recipes_and_the_best_shots_default_have_one_rate(monkeypatch):
     ("searched", "sentence"),
     [
         ([], "Gapformer ran at one learning rate, 0.01. It had one width on Cora, Photo."),
-        (["cora"], "(on some graphs), which favours the paper. It had one rate and one"),
+        (["cora"], "this may move. That search favours the paper. It had one rate and one width on Photo"),
         (["cora", "photo"], "Only Gapformer's learning rate was searched, which favours the paper."),
     ],
 )

@@ -14,12 +14,14 @@ def settings_tried(runs: pd.DataFrame) -> str:
         return ""
     tried = own.groupby("dataset", sort=False)[["lr", "hidden"]].nunique().rename(LABELS)
     searched, narrow = tried.index[tried["lr"] > 1], tried.index[tried["hidden"] == 1]
+    only = "Only Gapformer's learning rate was searched"
     if searched.empty:
-        rate = f"Gapformer ran at one learning rate, {own['lr'].iloc[0]:g}."
+        rate, what = f"Gapformer ran at one learning rate, {own['lr'].iloc[0]:g}.", "one width"
+    elif len(searched) == len(tried):
+        rate, what = f"{only}, which favours the paper.", "one width"
     else:
-        where = " (on some graphs)" if len(searched) < len(tried) else ""
-        rate = f"Only Gapformer's learning rate was searched{where}, which favours the paper."
-    what = "one width" if searched.empty else "one rate and one width"
+        rate = f"{only}, but not on every graph, so this may move. That search favours the paper."
+        what = "one rate and one width"
     return f"{rate} It had {what} on {', '.join(narrow)}." if len(narrow) else rate
 
 

@@ -109,7 +109,7 @@ def _architecture(figures: Path, notebooks: str) -> str:
     where = " " + undecided.item().partition("GT ")[2] if len(undecided) == 1 < len(tests) else ""
     doubt = f";{where} that gap may be noise" if len(undecided) else ""
     return (
-        f"The paper's stated reference for that gain is [another architecture]({notebooks}{GAIN}.ipynb), "
+        f"The paper says it measured that gain against [another architecture]({notebooks}{GAIN}.ipynb), "
         f"which here averages {points_from(-gains.mean())} Gapformer without pooling{scope}{doubt}."
     )
 
