@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from gnnlib.report.statistics import describe
 from gnnstudy.papers.gapformer import APPROXIMATE, BASELINES, COVERED, GAPFORMERS
 from gnnstudy.papers.gapformer_scope import points_from
 from gnnstudy.papers.grids import LABELS
@@ -161,11 +162,11 @@ def _effects(row: Mapping[Any, Any]) -> tuple[str, str]:
     form = "+z.1f" if row["unit"] == "points" else ".2f"
     unit = "" if row["unit"] == "points" else f"{row['unit']} "
     ends = dict.fromkeys(format(row[end], form) for end in ("paper_low", "paper_high") if pd.notna(row[end]))
-    # A bound that rounds to zero keeps its sign, since that decides the finding.
-    low, high = (format(row[name], form.replace("z", "")) for name in ("low", "high"))
+    interval = pd.DataFrame([row]).rename(columns={"estimate": "difference"})
+    ours = unit + describe(interval, 2).item().replace("+", "") if unit else describe(interval).item()
     # The paper may have figures for only some of our datasets, and the size is then judged on those.
     like = f" (ours on its data: {row['like_estimate']:{form}})" if pd.notna(row["like_estimate"]) else ""
-    return "…".join(ends) + like, f"{unit}{row['estimate']:{form}} [{low}, {high}]"
+    return "…".join(ends) + like, ours
 
 
 def unfinished(figures: Path) -> str:
