@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from gnnlib.data.catalog import DATASETS
+from gnnlib.data.catalog import DATASETS, Info
 from gnnlib.display import counted
 from gnnlib.errors import InputError, match_name
 from gnnlib.models.registry import MODELS, Settings
 from gnnlib.papers.recipes import recipe_settings
-from gnnlib.runs.identity import ClassName, identify, locate, model_entry
+from gnnlib.runs.identity import ClassName, identify, model_entry
 from gnnlib.runs.spec import Cell, Departure
 from gnnstudy.parameters import PROFILES
 
@@ -199,9 +199,14 @@ def customary_metric(dataset: str) -> str:
 
 
 @cache
-def _described(dataset: str) -> Any:
-    """The catalog's `Info`. A path has to be loaded, and its dataset has the same attributes."""
-    return DATASETS.get(dataset) or locate(dataset).loaded
+def _described(dataset: str) -> Info:
+    """The catalog's entry, or one like it for a path, which has to be loaded to tell."""
+    if dataset in DATASETS:
+        return DATASETS[dataset]
+    from gnnlib.data.load import load_dataset
+
+    data = load_dataset(dataset)
+    return Info(data.name, data.level, data.num_classes, data.fixed_splits, data.checksum, data.metric)
 
 
 def _order(value: Any) -> Any:
