@@ -11,6 +11,8 @@ from gnnlib.draws import Draws
 from gnnlib.graph import Graph
 from gnnlib.sparse import Features
 
+Loss = Callable[[Tensor, Tensor], Tensor]  # of logits and their labels
+
 
 class Batch(NamedTuple):
     """What one step learns from: the `labels` of some `rows` of the model's output on `x` and `graph`."""

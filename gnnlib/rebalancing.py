@@ -1,15 +1,12 @@
 """Remedies for rare classes that any run can use. Class shares always come from the training labels."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.special import logit
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
 
 from gnnlib import metrics
-
-Loss = Callable[[Tensor, Tensor], Tensor]  # of logits and their labels
+from gnnlib.batches import Loss
 
 STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)  # from the likeliest class, to all classes taken as equally common
 

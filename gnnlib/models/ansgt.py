@@ -10,11 +10,10 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
 from gnnlib import ops
-from gnnlib.batches import Batch
+from gnnlib.batches import Batch, Loss
 from gnnlib.graph import Graph
 from gnnlib.models import blocks
 from gnnlib.models.base import Model
-from gnnlib.rebalancing import Loss
 from gnnlib.sparse import Features, Sparse
 
 HEURISTICS = ("pagerank", "one_hop", "two_hops", "features")

@@ -10,12 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from gnnlib import ops
-from gnnlib.batches import Batch
+from gnnlib.batches import Batch, Loss
 from gnnlib.draws import draw
 from gnnlib.graph import Graph, average
 from gnnlib.models.architectures import Architecture
 from gnnlib.models.registry import Entry, Settings
-from gnnlib.rebalancing import Loss
 from gnnlib.sparse import Features, Sparse
 
 

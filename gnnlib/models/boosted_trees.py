@@ -6,10 +6,9 @@ from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from gnnlib import ops
-from gnnlib.batches import Batch
+from gnnlib.batches import Batch, Loss
 from gnnlib.graph import Graph
 from gnnlib.models.base import Model, read_out
-from gnnlib.rebalancing import Loss
 from gnnlib.sparse import Features, Sparse
 
 UNSEEN = -30.0  # the logit of a class that has no training example

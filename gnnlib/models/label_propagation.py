@@ -4,12 +4,11 @@ import torch
 from torch import Tensor
 
 from gnnlib import ops
-from gnnlib.batches import Batch
+from gnnlib.batches import Batch, Loss
 from gnnlib.errors import InputError
 from gnnlib.graph import Graph
 from gnnlib.models.base import Model, take
 from gnnlib.models.heterophily import ring
-from gnnlib.rebalancing import Loss
 from gnnlib.sparse import Features
 
 ALPHAS = (0.2, 0.5, 0.7, 0.9, 0.99)

@@ -4,11 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from gnnlib import ops
-from gnnlib.batches import Batch
+from gnnlib.batches import Batch, Loss
 from gnnlib.draws import draw
 from gnnlib.graph import Graph
 from gnnlib.models.base import Model
-from gnnlib.rebalancing import Loss
 from gnnlib.sparse import Features
 
 
