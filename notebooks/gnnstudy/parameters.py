@@ -1,7 +1,7 @@
 """The parameters that notebooks take, and how their values are read."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from gnnlib.errors import InputError, match_name
@@ -39,6 +39,17 @@ def parse(name: str, value: Any, default: Any = None) -> Any:
     if name == "shard":
         parse_shard(value)
     return str(value) if name in STANDARD else checked(name, value, default)
+
+
+def selected(names: Collection[str], only: Sequence[str]) -> list[str]:
+    """The notebooks among `names` that `--only` selects. Without it, that is all of them."""
+    found = []
+    for part in only or [""]:
+        matches = [name for name in names if part.lower() in f"notebooks/{name}.ipynb"]
+        if not matches:
+            raise InputError(f"None of these notebooks has {part!r} in its path: {', '.join(names)}.")
+        found += matches
+    return list(dict.fromkeys(found))
 
 
 def assignments(source: str) -> dict[str, Any]:

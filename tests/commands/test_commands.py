@@ -360,7 +360,10 @@ assert "torch" not in sys.modules
     assert "gapformer/table3_heterophilic" in done.stdout and "not-run" in done.stdout
 
 
-def test_status_takes_a_repeated_only(tmp_path):
-    words = ["status", "--only", "fig5", "--only", "fig6", "--store", tmp_path, "--json"]
+def test_status_reads_only_as_the_rebuild_does(tmp_path):
+    path = "notebooks/gapformer/fig6_pooling_types.ipynb"
+    words = ["status", "--only", "Fig5", "--only", path, "--only", "fig6", "--store", tmp_path, "--json"]
     notebooks = {cell["notebook"] for cell in json.loads(gnnlib(*words).stdout)["cells"]}
     assert notebooks == {"gapformer/fig5_components", "gapformer/fig6_pooling_types"}
+    refused = gnnlib("status", "--only", "table99")
+    assert refused.exit_code == 2 and "'table99'" in refused.output

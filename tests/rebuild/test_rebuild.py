@@ -140,7 +140,7 @@ def test_only_a_command_with_parameters_uses_a_readers_runs(command, tmp_path, m
     (tmp_path / "gnnlib-runs/notebooks").mkdir(parents=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(rebuild, "ROOT", tmp_path)
-    monkeypatch.setattr(rebuild, "find", lambda only: {TABLE: NOTEBOOKS[TABLE]})
+    monkeypatch.setattr(rebuild, "find", lambda *only: {TABLE: NOTEBOOKS[TABLE]})
     used = []
     monkeypatch.setattr(rebuild, "rebuild", lambda paths, given, store, aside: used.append(store))
     assert command(*arguments).exit_code == 0

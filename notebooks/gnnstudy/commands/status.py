@@ -8,7 +8,6 @@ import click
 
 from gnnlib.commands import echo_json, json_option, store_option
 from gnnlib.display import text_table
-from gnnlib.errors import InputError
 
 
 @click.command()
@@ -23,15 +22,10 @@ def status(profile: str, only: tuple[str, ...], store: Path | None, as_json: boo
     from gnnlib.runs.collect import collect
     from gnnlib.runs.store import Store
     from gnnstudy.papers.notebooks import GRIDS, notebook_cells
+    from gnnstudy.parameters import selected
 
-    for part in only:
-        if not any(part in name for name in GRIDS):
-            raise InputError(
-                f"No notebook that trains has {part!r} in its path. These train: {', '.join(GRIDS)}."
-            )
-    names = [name for name in GRIDS if not only or any(part in name for part in only)]
     root = Store(store).root
-    planned = [(name, cell) for name in names for cell in notebook_cells(name, profile, root)]
+    planned = [(name, cell) for name in selected(GRIDS, only) for cell in notebook_cells(name, profile, root)]
     table = collect([cell for _, cell in planned], store=root).cells.drop(columns="departures")
     table.insert(0, "notebook", [name for name, _ in planned])
     cells = table.to_dict("records")

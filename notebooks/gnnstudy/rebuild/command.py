@@ -15,7 +15,7 @@ from gnnlib.display import counted
 from gnnlib.errors import InputError
 from gnnlib.paths import ROOT
 from gnnlib.runs.store import READER_STORE
-from gnnstudy.parameters import EXECUTION, OVERRIDES, PROFILES, STANDARD, parse
+from gnnstudy.parameters import EXECUTION, OVERRIDES, PROFILES, STANDARD, parse, selected
 from gnnstudy.rebuild import notebooks
 from gnnstudy.rebuild.checks import run_checks
 from gnnstudy.rebuild.pages import pages
@@ -59,7 +59,7 @@ def main(test: bool, site: bool, only: Sequence[str], pairs: Sequence[tuple[str,
             from gnnstudy.rebuild.site import build_site  # it needs the extra `site`
 
             sys.exit(build_site(ROOT))
-        paths = {name: path for each in only or [""] for name, path in find(each).items()}
+        paths = find(*only)
         given = read_parameters(paths, flags, pairs)
         if test and given:
             raise InputError("--test checks the committed notebooks. It takes no option but --only.")
@@ -76,15 +76,12 @@ def main(test: bool, site: bool, only: Sequence[str], pairs: Sequence[tuple[str,
         sys.exit(2)
 
 
-def find(only: str) -> dict[str, Path]:
-    """The notebooks whose path contains `only`, by name."""
+def find(*only: str) -> dict[str, Path]:
+    """The notebooks whose path contains one of `only`, by name."""
     folder = ROOT / "notebooks"
     paths = [path for path in sorted(folder.rglob("*.ipynb")) if ".ipynb_checkpoints" not in path.parts]
     named = {path.relative_to(folder).with_suffix("").as_posix(): path for path in paths}
-    found = {name: path for name, path in named.items() if only.lower() in f"notebooks/{name}.ipynb"}
-    if not found:
-        raise InputError(f"No notebook's path contains {only!r}. Choose from: {', '.join(named)}.")
-    return found
+    return {name: named[name] for name in selected(named, only)}
 
 
 def read_parameters(
