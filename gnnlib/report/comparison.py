@@ -120,7 +120,6 @@ class Comparison:
         rows.insert(0, "model", first)
         is_own = self._scored["model"] == first
         pairs = pair(self._scored[is_own], self._scored[~is_own], "score")
-        pairs = pairs.merge(self._scored[["model", "dataset", "seed", "step"]])
         leads = intervals(pairs, ["model", "model_rival", "dataset"], p_values=True)
         leads = leads.rename(columns={"model_rival": "rival"})
         names = dict.fromkeys(["model", "rival", "dataset"], object)  # an empty table has no types of its own

@@ -36,6 +36,7 @@ def pair(first: pd.DataFrame, second: pd.DataFrame, column: str, *, on: Sequence
 
     Each side has one row per cell and seed, as `choose` returns. Where a side holds several models or
     variants, each meets all of the other side's, and those of `second` are `model_rival` and `variant_rival`.
+    A column `step` of `first` is kept for `intervals`.
     """
     keys = ["dataset", *on, "seed"]
     names = [name for name in ("model", "variant") if name not in keys and name in first and name in second]
@@ -46,7 +47,7 @@ def pair(first: pd.DataFrame, second: pd.DataFrame, column: str, *, on: Sequence
                 "Keep one configuration and one selection metric first, as choose() does."
             )
     kept = [*keys, *names, "split_checksum", column]
-    pairs = first[kept].merge(second[kept], on=keys, suffixes=("", "_rival"))
+    pairs = first[[*kept, *first.filter(["step"])]].merge(second[kept], on=keys, suffixes=("", "_rival"))
     differing = pairs[pairs["split_checksum"] != pairs["split_checksum_rival"]]
     if len(differing):
         raise InputError(

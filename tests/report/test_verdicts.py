@@ -40,6 +40,13 @@ def test_runs_pair_by_seed_whatever_their_order():
     assert set(pairs["model_rival"]) == {"b"}
 
 
+def test_equal_differences_vary_as_if_one_were_a_test_example_away():
+    first, second = runs([0.6] * 4).assign(step=2.5), runs([0.5] * 4, "b")
+    reach = stats.t.isf(0.025, 3) * np.std([10, 10, 10, 12.5], ddof=1) * np.sqrt(1 / 4 + 1 / 4)
+    table = intervals(pair(first, second, "score"))
+    assert table[["low", "high"]].iloc[0].tolist() == pytest.approx([10 - reach, 10 + reach])
+
+
 def test_runs_on_different_splits_are_refused():
     with pytest.raises(InputError, match=r"seed 1 on texas .* different splits"):
         pair(runs([0.5, 0.6]), runs([0.5, 0.6], "b", splits=[0, 7]), "score")
