@@ -10,6 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import FixedLocator, ScalarFormatter
 
 from gnnstudy.report.style import BLACK, GREY, ORANGE, WIDTH, say_empty
 
@@ -44,6 +45,14 @@ def plot_effects(table: pd.DataFrame, labels: Sequence[str], *, ax: Axes, bounda
     ax.spines["left"].set_visible(False)
     ax.grid(axis="x")
     return ax
+
+
+def magnify_zero(ax: Axes) -> None:
+    """On a linear scale, the largest published leads would shrink our intervals to dots."""
+    ax.set_xscale("symlog", linthresh=1, linscale=0.7)
+    ax.xaxis.set_major_locator(FixedLocator([-30, -10, -3, -1, 0, 1, 3, 10, 30]))
+    ax.xaxis.set_major_formatter(ScalarFormatter())
+    ax.set_xlabel(f"{ax.get_xlabel()}\nLogarithmic beyond ±1")
 
 
 def effects_figure(
