@@ -315,16 +315,9 @@ def test_the_committed_records_fill_every_cell_that_the_readme_does_not_excuse()
     assert {(cell["model"], cell["dataset"]) for cell in refused} == too_costly
 
     unsearched = {*gapformer.COVERED} - {*gapformer.FINISHED["four candidates"]}
-
-    def is_in_an_unfinished_grid(cell):
-        return (
-            (cell["notebook"] == "beyond/where_the_gain_comes_from" and cell["dataset"] in unsearched)
-            or cell["variant"] in ("scaled features", "directed edges", "whole recipe")
-            or (cell["dataset"] == "amazon-ratings-partial" and cell["model"] not in ("gcn", "sage", "gat"))
-        )
-
-    waiting = [cell for cell in empty if cell not in refused]
-    assert all(cell["state"] in ("not-run", "partial") and is_in_an_unfinished_grid(cell) for cell in waiting)
+    for cell in (cell for cell in empty if cell not in refused):
+        assert cell["notebook"] == "beyond/where_the_gain_comes_from" and cell["dataset"] in unsearched
+        assert cell["state"] in ("not-run", "partial")
 
 
 def test_status_tells_an_unfinished_search_from_a_finished_one(tmp_path):

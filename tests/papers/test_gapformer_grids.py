@@ -105,6 +105,13 @@ def test_a_users_model_joins_the_table(tmp_path, monkeypatch):
     assert (cells[-1].model, widths(cells[-1])) == ("grid_guest:Net", [64, 128, 256])
 
 
+@pytest.mark.parametrize("dataset", [*gapformer.SMALL, "actor"])
+def test_an_added_model_gets_the_baselines_exact_protocol_on_the_smaller_graphs(dataset):
+    added, baseline = (one(gapformer.table2, model, dataset) for model in ("sage", "gat"))
+    assert (widths(added), added.runs, added.splits) == (widths(baseline), baseline.runs, baseline.splits)
+    assert added.departures == baseline.departures == ()
+
+
 def test_the_gap_to_the_paper_averages_the_graphs_on_which_both_models_have_runs():
     compared = pd.DataFrame(
         {

@@ -61,17 +61,18 @@ OVER_BUDGET = Row(SLOW, (*LARGER, "actor", "corafull", "ogbn-arxiv"), Plan(3, ON
 # The laptop profile of Tables 2 and 3, under each of the two recipes.
 LAPTOP = [
     OVER_BUDGET,
-    Row(MAIN, ["cornell", "texas", "wisconsin"], replace(PAPER, more_seeds=True)),
-    Row(MAIN, ["cora", "citeseer"], replace(SHORT_SEARCH, more_seeds=True)),
+    # Gapformer's plans here are for its one default rate. The tables prefer the stage "four candidates".
+    Row(GAPFORMERS, ["cora", "citeseer"], replace(SHORT_SEARCH, more_seeds=True)),
+    Row(GAPFORMERS, ["actor"], SHORT_SEARCH),
+    Row(MAIN, SMALL, replace(PAPER, more_seeds=True)),
     Row([*MAIN, "gat", "gcnii", "unimp"], LARGER, Plan(10, ONE_WIDTH)),
     Row(["nagphormer"], ["cs"], Plan(3, {"hidden": (64, 128)})),  # at 64 it trails an MLP on validation data
     Row(ANY, [*LARGER, "corafull", "ogbn-arxiv"], Plan(3, ONE_WIDTH)),
     Row(SLOW, ["cora", "citeseer"], Plan(3, ONE_WIDTH)),
     Row(["ans-gt"], WEBKB, Plan(10, ONE_WIDTH)),
-    Row(["san"], ["actor"], Plan(10, ONE_WIDTH)),
     Row(ANY, ["squirrel-filtered"], Plan(10, ONE_WIDTH)),  # for our rankings
     Row(NOT_IN_TABLE_3, WEBKB, SHORT_SEARCH),
-    Row(ANY, ["cornell", "texas", "wisconsin"], PAPER),
+    Row(ANY, [*SMALL, "actor"], PAPER),
     Row(ANY, ANY, SHORT_SEARCH),
 ]
 NORMALISED = [
@@ -90,10 +91,6 @@ STAGES = {
     "four candidates": [
         Row(["gt-sparse", *GAPFORMERS], SMALL, replace(FOUR_CANDIDATES, more_seeds=True)),
         Row(["gt-sparse", *GAPFORMERS], ["actor", *LARGER], FOUR_CANDIDATES),
-    ],
-    "smaller graphs": [
-        Row(["mlp", "gcn"], ["cora", "citeseer"], replace(PAPER, more_seeds=True)),
-        Row(FAST_BASELINES, ["cora", "citeseer", "actor"], PAPER),
     ],
     "larger graphs": [Row(CHEAPEST, LARGER, PAPER)],
     "gcnii": [Row(["gcnii"], LARGER, PAPER)],
