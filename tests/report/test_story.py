@@ -7,6 +7,7 @@ from gnnstudy.papers.gapformer import COVERED
 from gnnstudy.report.claims import claim, claim_table
 from gnnstudy.report.findings import to_csv
 from gnnstudy.report.story import main_claims, outcome, story, unfinished
+from gnnstudy.report.style import model_label
 
 
 def judged(text, low, high, **details):
@@ -91,6 +92,18 @@ def test_no_cause_is_given_without_its_evidence(tmp_path):
     told = story(save(tmp_path, f1=(-1, 1)), "")
     assert "warning reproduces in part" in told
     assert "rare classes" not in told and "architecture" not in told
+
+
+def test_the_story_says_what_pooling_gives_with_scaled_features_once_both_sides_have_runs(tmp_path):
+    path = save(tmp_path) / "beyond/why_the_baselines_were_weak_apart.csv"
+    rows = {model_label("gapformer"): [77, 70], model_label("gapformer-no-pooling"): [78, 58]}
+    scores = pd.DataFrame(rows, ["neither", "scaled features"]).T
+    scores.to_csv(path)
+    assert "worth +12 on small heterophilic graphs, as scores move by -7 with it and -20" in story(
+        tmp_path, ""
+    )
+    scores.head(1).to_csv(path)
+    assert "normalised" not in story(tmp_path, "")
 
 
 def test_a_caveat_stands_once_under_the_table_and_a_late_test_is_marked(tmp_path):

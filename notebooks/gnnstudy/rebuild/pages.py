@@ -30,7 +30,7 @@ def _filled(root: Path, name: str, parts: Sequence[Callable[[Path], str]]) -> st
 
 def _findings(root: Path) -> str:
     figures = root / "figures"
-    scores = "![Each published score against ours, by family of models](figures/beyond/coverage.png)"
+    scores = "![Published scores against ours](figures/beyond/coverage.png)"
     return "\n\n".join([story(figures, "notebooks/"), scores, main_claims(figures, "notebooks/")])
 
 

@@ -23,7 +23,7 @@ from gnnstudy.report.findings import gather, linked, when_fixed
 from gnnstudy.report.markdown import markdown_table, markdown_text
 
 REPRODUCES, FAILS = "reproduces", "does not reproduce"
-GAIN = "beyond/where_the_gain_comes_from"
+GAIN, HABITS = "beyond/where_the_gain_comes_from", "beyond/why_the_baselines_were_weak"
 
 
 def story(figures: Path, notebooks: str) -> str:
@@ -33,7 +33,8 @@ def story(figures: Path, notebooks: str) -> str:
     if not saved or not {*GAPFORMERS} < {*_rerun(figures)["model"]}:
         return "Too few scores are at hand to sum up the two papers."
     main = gather(figures).query("main")
-    gapformer = [_lead(main, figures), _pooling(figures), _architecture(figures, notebooks)]
+    causes = _architecture(figures, notebooks), _scaled_features(figures, notebooks)
+    gapformer = [_lead(main, figures), _pooling(figures), *causes]
     return "\n\n".join(" ".join(filter(None, sentences)) for sentences in (gapformer, _pitfalls(main)))
 
 
@@ -115,6 +116,23 @@ def _architecture(figures: Path, notebooks: str) -> str:
     )
 
 
+def _scaled_features(figures: Path, notebooks: str) -> str:
+    """What pooling gives under a common preprocessing, which the paper may have used."""
+    path, sides = figures / f"{HABITS}_apart.csv", ["Gapformer (AGP-G)", "Gapformer (w/o GP)"]
+    if not path.exists():
+        return ""
+    scores = pd.read_csv(path, index_col=0).reindex(index=sides, columns=["scaled features", "neither"])
+    if scores.isna().any(axis=None):
+        return ""
+    pooled, plain = scores["scaled features"]
+    with_it, without = scores["scaled features"] - scores["neither"]
+    return (
+        f"With [row-normalised features]({notebooks}{HABITS}.ipynb), global pooling is worth "
+        f"{pooled - plain:+z.0f} on small heterophilic graphs, as scores move by {with_it:+z.0f} with it "
+        f"and {without:+z.0f} without."
+    )
+
+
 def _pitfalls(main: pd.DataFrame) -> list[str]:
     own = main[main["source"] == "pitfalls"]
     tied = _about(own, "The paper's tied configurations")
@@ -179,7 +197,7 @@ def unfinished(figures: Path) -> str:
     exact = _rerun(figures).groupby("dataset")["exact"].all()
     finished = {
         "Gapformer's exact protocol": exact.index[exact],
-        "The experiment that separates architecture from pooling": _architecture_gains(figures).index,
+        "Separating architecture from pooling": _architecture_gains(figures).index,
     }
     for grid, graphs in finished.items():
         lacking = [LABELS[name] for name in COVERED if name not in graphs]
