@@ -99,9 +99,11 @@ def test_the_story_says_what_pooling_gives_with_scaled_features_once_both_sides_
     rows = {model_label("gapformer"): [77, 70], model_label("gapformer-no-pooling"): [78, 58]}
     scores = pd.DataFrame(rows, ["neither", "scaled features"]).T
     scores.to_csv(path)
-    assert "worth +12 on small heterophilic graphs, as scores move by -7 with it and -20" in story(
-        tmp_path, ""
-    )
+    gains = pd.DataFrame({"scaled features": {model_label("gapformer"): "+12.0 [+2.0, +22.0]"}})
+    gains.to_csv(path.with_stem(f"{path.stem}_pooling"))
+    told = story(tmp_path, "")
+    assert "worth +12.0 \\[+2.0, +22.0\\] on small heterophilic graphs" in told and "Post hoc" in told
+    assert "as scores move by -7 with it and -20 without" in told
     scores.head(1).to_csv(path)
     assert "normalised" not in story(tmp_path, "")
 

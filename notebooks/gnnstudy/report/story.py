@@ -124,12 +124,12 @@ def _scaled_features(figures: Path, notebooks: str) -> str:
     scores = pd.read_csv(path, index_col=0).reindex(index=sides, columns=["scaled features", "neither"])
     if scores.isna().any(axis=None):
         return ""
-    pooled, plain = scores["scaled features"]
+    gain = pd.read_csv(figures / f"{HABITS}_apart_pooling.csv", index_col=0).at[sides[0], "scaled features"]
     with_it, without = scores["scaled features"] - scores["neither"]
     return (
-        f"With [row-normalised features]({notebooks}{HABITS}.ipynb), global pooling is worth "
-        f"{pooled - plain:+z.0f} on small heterophilic graphs, as scores move by {with_it:+z.0f} with it "
-        f"and {without:+z.0f} without."
+        f"Post hoc, with [row-normalised features]({notebooks}{HABITS}.ipynb), global pooling is worth "
+        f"{markdown_text(gain)} on small heterophilic graphs, as scores move by {with_it:+z.0f} "
+        f"with it and {without:+z.0f} without."
     )
 
 
