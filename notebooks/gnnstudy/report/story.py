@@ -128,7 +128,7 @@ def _scaled_features(figures: Path, notebooks: str) -> str:
     with_it, without = scores["scaled features"] - scores["neither"]
     return (
         f"Post hoc, with [row-normalised features]({notebooks}{HABITS}.ipynb), global pooling is worth "
-        f"{markdown_text(gain)} on small heterophilic graphs, as scores move by {with_it:+z.0f} "
+        f"{markdown_text(str(gain))} on small heterophilic graphs, as scores move by {with_it:+z.0f} "
         f"with it and {without:+z.0f} without."
     )
 
