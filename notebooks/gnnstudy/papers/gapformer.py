@@ -23,6 +23,7 @@ TRANSFORMERS = ("san", "graphormer", "litegt", "unimp", "det", "nagphormer", "an
 GAPFORMERS = ("gapformer-no-pooling", "gapformer", "gapformer-local")
 BASELINES = GCNS + FOR_HETEROPHILY + TRANSFORMERS
 APPROXIMATE = ("det",)  # ours only approximates its authors' model, so it decides no claim
+NOT_RIVALS = (*GAPFORMERS, *APPROXIMATE, "gt-sparse")  # the sparse GT is no baseline of the paper's
 FULL_ATTENTION = ("gt-full", "san-full")  # the paper only times these
 
 HOMOPHILIC = ("cora", "citeseer", "pubmed", "dblp", "photo", "physics", "cs", "corafull", "ogbn-arxiv")

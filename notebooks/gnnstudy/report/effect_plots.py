@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, ScalarFormatter
 
-from gnnstudy.report.style import BLACK, GREY, ORANGE, WIDTH, say_empty
+from gnnstudy.papers.grids import LABELS
+from gnnstudy.report.style import BLACK, GREY, ORANGE, WIDTH, model_label, say_empty
 
 # Lines stop at their values, or an interval would seem to reach a range or a boundary that it just misses.
 OURS: dict[str, Any] = {"color": BLACK, "marker": "o", "ms": 4, "lw": 1.2, "solid_capstyle": "butt"}
@@ -85,8 +86,23 @@ def effects_figure(
     return figure
 
 
-def leads_figure(title: str, xlabel: str, panels: dict[str, pd.DataFrame]) -> Figure:
-    """As `effects_figure`, for three tables: the first on the left, and the others on top of each other."""
+def leads_figure(
+    title: str, xlabel: str, where: str, leads: pd.DataFrame, gains: dict[str, pd.DataFrame]
+) -> tuple[Figure, pd.DataFrame]:
+    """The figure of Gapformer's Table 2 or 3, and its numbers.
+
+    `leads` has an interval for each rival, which `where` describes. `gains` has one for each graph
+    and for their `MEAN`, under "gapformer" and "gapformer-local".
+    """
+    rivals = leads.assign(label=leads["model_rival"].map(model_label))
+    panels = {f"Gapformer minus each baseline,\n{where}": rivals}
+    numbers = [rivals]
+    for model, scope, name in (("gapformer", "Global", "AGP-G"), ("gapformer-local", "Local", "AGP-L")):
+        table = gains[model].dropna(subset="low")
+        labels = table["dataset"].replace(LABELS)
+        panels[f"{scope} pooling ({name}) minus none"] = table.assign(label=labels)
+        numbers.append(table.assign(label=[f"{label}, {name}" for label in labels]))
+
     left, top, bottom = panels
     rows = max(len(panels[left]), len(panels[top]) + len(panels[bottom]) + 4)
     mosaic: Any = [[left, top], [left, bottom]]
@@ -97,7 +113,8 @@ def leads_figure(title: str, xlabel: str, panels: dict[str, pd.DataFrame]) -> Fi
         plot_effects(table, list(table["label"]), ax=axes[name]).set(title=name, xlabel=xlabel)
     figure.suptitle(title)
     _legend(figure, printed=any(table["paper_low"].notna().any() for table in panels.values()))
-    return figure
+    columns = ["label", "runs", "difference", "low", "high", "paper_low", "paper_high"]
+    return figure, pd.concat(numbers, ignore_index=True)[columns]
 
 
 def _legend(figure: Figure, *, printed: bool, note: str = "") -> None:
