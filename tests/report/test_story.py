@@ -119,7 +119,7 @@ def test_the_limits_name_the_graphs_that_lack_runs(tmp_path):
     done = [graph for graph in COVERED if graph not in ("actor", "photo")]
     limits = unfinished(save(tmp_path, exact=COVERED, architecture=dict.fromkeys(done, 1)))
     assert "Of 55 published scores we reran 55, and 44 at" in limits
-    assert "pooling is unfinished on Actor, Photo." in limits and "protocol is unfinished" not in limits
+    assert "pooling is unfinished on Actor, Photo." in limits and limits.count("is unfinished") == 1
 
 
 @pytest.mark.parametrize(("caveat", "named"), [("Without Actor.", True), ("", False)])

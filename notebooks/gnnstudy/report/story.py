@@ -196,7 +196,7 @@ def unfinished(figures: Path) -> str:
     ]
     exact = _rerun(figures).groupby("dataset")["exact"].all()
     finished = {
-        "Gapformer's exact protocol": exact.index[exact],
+        "The exact protocol of Gapformer's tables": exact.index[exact],
         "Separating architecture from pooling": _architecture_gains(figures).index,
     }
     for grid, graphs in finished.items():
