@@ -311,13 +311,8 @@ def test_the_committed_records_fill_every_cell_that_the_readme_does_not_excuse()
     too_costly |= {("subgraphormer", "ogbg-molhiv"), ("subgraphormer", "collab")}
     cells = json.loads(gnnlib("status", "--json").stdout)["cells"]
     empty = [cell for cell in cells if cell["state"] != "done" and cell["dataset"] not in without_data]
-    refused = [cell for cell in empty if cell["state"] in ("over-budget", "out-of-memory")]
-    assert {(cell["model"], cell["dataset"]) for cell in refused} == too_costly
-
-    unsearched = {*gapformer.COVERED} - {*gapformer.FINISHED["four candidates"]}
-    for cell in (cell for cell in empty if cell not in refused):
-        assert cell["notebook"] == "beyond/where_the_gain_comes_from" and cell["dataset"] in unsearched
-        assert cell["state"] in ("not-run", "partial")
+    assert {(cell["model"], cell["dataset"]) for cell in empty} == too_costly
+    assert {cell["state"] for cell in empty} <= {"over-budget", "out-of-memory"}
 
 
 def test_status_tells_an_unfinished_search_from_a_finished_one(tmp_path):

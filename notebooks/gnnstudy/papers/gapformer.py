@@ -103,7 +103,7 @@ STAGES = {
 }
 # The graphs on which the tables show each stage. One is added only with all its runs, so no cell is partial.
 FINISHED: dict[str, Sequence[str]] = {
-    "four candidates": (*SMALL, "actor", "pubmed", "dblp", "photo", "cs"),
+    "four candidates": COVERED,
     "larger graphs": ("pubmed", "dblp", "photo", "cs"),
 }
 
