@@ -102,10 +102,7 @@ STAGES = {
     ],
 }
 # The graphs on which the tables show each stage. One is added only with all its runs, so no cell is partial.
-FINISHED: dict[str, Sequence[str]] = {
-    "four candidates": COVERED,
-    "larger graphs": ("pubmed", "dblp", "photo", "cs"),
-}
+FINISHED: dict[str, Sequence[str]] = {"four candidates": COVERED, "larger graphs": LARGER}
 
 # Figures 5 to 7, as variant -> (model, settings). The default model is in each, and is trained once.
 Variants = Mapping[str, tuple[str, Mapping[str, Any]]]
