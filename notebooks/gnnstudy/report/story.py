@@ -209,4 +209,4 @@ def unfinished(figures: Path) -> str:
     is_short = (own["finding"] == NOT_TESTED) | own["caveat"].str.contains("Without")
     if len(_architecture_gains(figures)) == len(COVERED) and is_short.any():
         sentences.append("The controls of the grid on architecture and pooling are unfinished.")
-    return " ".join([*sentences, "`gnnlib status` lists every unfinished cell."])
+    return " ".join([*sentences, "`figures/beyond/coverage.csv` lists each score's departures."])
